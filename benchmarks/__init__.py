@@ -1,0 +1,1 @@
+"""Benchmarks: against the NumPy reference here, and against other libraries in `peers`."""

@@ -1,0 +1,1 @@
+"""Time to a fixed accuracy, against the fastest other library."""

@@ -1,0 +1,70 @@
+"""One workload's race: fastlogit at its defaults, each peer at its loosest accurate tolerance."""
+
+import pickle
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.peers.entrants import rivals
+from benchmarks.peers.optimum import optimum
+from benchmarks.peers.worker import Timing, worker
+from benchmarks.peers.workloads import WORKLOADS
+
+ACCURACY = 1e-6
+TOLERANCES = [10 ** (-step / 2) for step in range(2, 25)]
+REPEAT_SECONDS = 1.5
+
+
+class Outcome(NamedTuple):
+    """A timing is None where no fit was accurate in time."""
+
+    workload: str
+    shape: tuple[int, int]
+    n_classes: int
+    ours: Timing | None
+    peer: Timing | None
+
+    @property
+    def speed_up(self) -> float | None:
+        return self.peer.seconds / self.ours.seconds if self.ours and self.peer else None
+
+
+def race(workload: str, seed: int, limit: float) -> Outcome:
+    problem = WORKLOADS[workload](np.random.default_rng(seed))
+    best = optimum(problem)
+    promised = min(ACCURACY, 0.01 / len(problem.y))
+    print(workload, file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "problem.pickle")
+        file.write_bytes(pickle.dumps(problem))
+        ours = _time_to_reach(best * (1 + promised), "fastlogit", [0.0], file, limit)
+        fastest = None
+        for name in rivals(problem):
+            timing = _time_to_reach(best * (1 + ACCURACY), name, TOLERANCES, file, limit)
+            if timing and (fastest is None or timing.seconds < fastest.seconds):
+                fastest = timing
+                limit = min(limit, max(1.5 * timing.seconds, 0.5))  # Slower ones cannot win.
+    return Outcome(workload, problem.X.shape, problem.n_classes, ours, fastest)
+
+
+def _time_to_reach(
+    goal: float, entrant: str, tolerances: Sequence[float], file: Path, limit: float
+) -> Timing | None:
+    """Tighten the tolerance until the objective is at most `goal`, then time that fit."""
+    with suppress(TimeoutError, EOFError), worker(entrant, file, limit) as fit:
+        for tol in tolerances:
+            timing = fit(tol, 0.0)
+            if timing.objective <= goal:
+                if timing.seconds < 3 * REPEAT_SECONDS:
+                    timing = fit(tol, REPEAT_SECONDS)
+                print(f"  {entrant:26}{timing.seconds:9.4f} s", file=sys.stderr)
+                return timing
+            if timing.seconds > limit:
+                break
+    print(f"  {entrant:26}not accurate within {limit:.1f} s", file=sys.stderr)
+    return None
