@@ -1,0 +1,116 @@
+"""A fitted model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from .._data.matrices import read_design, refuse_values
+from .._data.schema import Schema
+from .._data.targets import read_offset
+from .._kernels.predict import Output
+from .._objective.costs import require_memory
+from .._solvers.driver import Iteration
+from .options import require_choice
+
+Unseen = Literal["error", "zero"]
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    """A logistic regression, as `fit` returns it. It holds no training data.
+
+    Attributes
+    ----------
+    coef : (1, p) for two classes, where it gives the log-odds of the second, and (K, p) for more
+    intercept : (1,) or (K,)
+    classes : the labels, in the order of `predict_proba`'s columns
+    status : "converged", or why not: "separated", "max_iter", "stalled" or "stopped"
+    objective : the negative log-likelihood plus the penalty
+    n_passes : how many times X was read
+    history : the objective, its estimated gap and the passes so far, at each iteration
+    aliased : the features that were dropped as combinations of earlier ones
+    """
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    classes: np.ndarray
+    status: str
+    objective: float
+    n_passes: int
+    history: tuple[Iteration, ...]
+    aliased: tuple[str, ...]
+    _schema: Schema
+    _threads: int | None = field(default=None)
+
+    @property
+    def converged(self) -> bool:
+        return self.status == "converged"
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The names of `coef`'s columns. A level of a categorical column is `column[level]`."""
+        return self._schema.feature_names()
+
+    def __repr__(self) -> str:
+        return (
+            f"<fastlogit.Model: {len(self.classes)} classes, {self.coef.shape[1]} features, "
+            f"{self.status}, objective {self.objective:.8g}>"
+        )
+
+    def decision_function(self, X: Any, offset: Any = None, *, unseen: Unseen = "error") -> np.ndarray:
+        """The scores: (n,) log-odds of the second class, or (n, K).
+
+        A level that the fit did not see is an error, unless `unseen="zero"` scores it as zero.
+        """
+        scores = self._apply(X, offset, unseen, Output.SCORES)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any, offset: Any = None, *, unseen: Unseen = "error") -> np.ndarray:
+        """The most probable label of each row."""
+        return self.classes.take(self._apply(X, offset, unseen, Output.CLASSES))
+
+    def predict_proba(self, X: Any, offset: Any = None, *, unseen: Unseen = "error") -> np.ndarray:
+        """The (n, K) probabilities."""
+        return self._apply(X, offset, unseen, Output.PROBABILITIES)
+
+    def predict_log_proba(self, X: Any, offset: Any = None, *, unseen: Unseen = "error") -> np.ndarray:
+        """The (n, K) log-probabilities, which stay finite where probabilities underflow."""
+        return self._apply(X, offset, unseen, Output.LOG_PROBABILITIES)
+
+    def _apply(self, X: Any, offset: Any, unseen: Unseen, output: Output) -> np.ndarray:
+        return apply_coefficients(
+            self._schema, self.coef, self.intercept, X, output, offset, unseen, self._threads
+        )
+
+
+def apply_coefficients(
+    schema: Schema,
+    coef: np.ndarray,
+    intercept: np.ndarray,
+    X: Any,
+    output: Output,
+    offset: Any = None,
+    unseen: Unseen = "error",
+    threads: int | None = None,
+) -> np.ndarray:
+    require_choice("unseen", unseen, ("error", "zero"))
+    design, _ = read_design(X, schema, unseen)
+    theta = schema.to_theta(coef, intercept)
+    if len(theta) == design.n_columns:  # Unseen levels share one more column.
+        theta = np.vstack([theta, np.zeros(len(coef))])
+    if output != Output.CLASSES:
+        require_memory(8 * design.n_rows * len(coef), "The result", "Predict in batches.")
+    offset = read_offset(offset, design.n_rows, len(coef))
+    result, is_finite = design.apply(theta, output, offset, threads)
+    if not is_finite:
+        if not np.isfinite(theta).all():
+            raise ValueError("The model's coefficients are not finite.")
+        refuse_values(design, schema)
+    return result

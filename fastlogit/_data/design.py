@@ -1,0 +1,160 @@
+"""X in any storage: dense panels, then CSR rows or categorical codes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels.predict import Output, predict
+from .._kernels.storage import Storage
+from .._kernels.threads import map_reduce, shard_rows
+
+CHUNK_ITEMS = 1 << 20  # Numbers in a temporary array.
+
+
+class Sparse(NamedTuple):
+    """CSR arrays. For codes, `indices` is (rows, factors) and the other arrays are None."""
+
+    starts: np.ndarray | None
+    indices: np.ndarray
+    values: np.ndarray | None
+    columns: int
+
+    @classmethod
+    def of(cls, csr: Any) -> Sparse:
+        values = csr.data if csr.dtype == np.float32 else csr.data.astype(np.float64, copy=False)
+        starts, indices = (
+            index if index.dtype == np.int32 else index.astype(np.int64, copy=False)
+            for index in (csr.indptr, csr.indices)
+        )
+        return cls(*(np.require(a, requirements="CA") for a in (starts, indices, values)), csr.shape[1])
+
+    def to_csr(self) -> Any:
+        from scipy.sparse import csr_array
+
+        if self.starts is not None:
+            parts = self.values, self.indices, self.starts
+        else:
+            starts = np.arange(len(self.indices) + 1) * self.indices.shape[1]
+            parts = np.ones(self.indices.size, np.float32), self.indices.ravel(), starts
+        return csr_array(parts, shape=(len(parts[2]) - 1, self.columns))
+
+    def take(self, rows: np.ndarray | slice) -> Sparse:
+        if self.starts is None:
+            return self._replace(indices=_take_rows(self.indices, rows))
+        return Sparse.of(self.to_csr()[rows])
+
+
+def _take_rows(panel: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    if isinstance(rows, np.ndarray) and panel.flags.c_contiguous:
+        return panel.take(rows, axis=0)
+    if isinstance(rows, np.ndarray) and panel.flags.f_contiguous:
+        return panel.T.take(rows, axis=1).T
+    return panel[rows]
+
+
+class Design(Storage):
+    """Coefficients for a design are (1 + columns, classes), with the intercepts first."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _framed, (self.n_rows, self.panels, self.sparse, self.centre, self.scale)
+
+    @property
+    def is_single(self) -> bool:
+        """Whether X is dense and stored in no more precision than float32."""
+        return self.sparse is None and all(
+            panel.dtype.kind == "f" and panel.itemsize <= 4 for panel in self.panels
+        )
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of a row's dense part."""
+        return sum(panel.itemsize * panel.shape[1] for panel in self.panels)
+
+    def take(self, rows: np.ndarray | slice) -> Design:
+        n = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
+        panels = tuple(_take_rows(panel, rows) for panel in self.panels)
+        sparse = self.sparse and self.sparse.take(rows)
+        return _framed(n, panels, sparse, self.centre, self.scale)
+
+    def select(self, columns: np.ndarray) -> Design:
+        """A copy of some columns, given in rising order."""
+        dense, panels, first = columns[columns < self.n_dense], [], 0
+        for panel in self.panels:
+            within = dense[(first <= dense) & (dense < first + panel.shape[1])] - first
+            first += panel.shape[1]
+            if len(within):
+                panels.append(_take_rows(panel.T, within).T)
+        sparse = None
+        if len(dense) < len(columns):
+            sparse = Sparse.of(self.sparse.to_csr()[:, columns[len(dense) :] - self.n_dense])
+        frame = (None, None) if self.centre is None else (self.centre[dense], self.scale[dense])
+        return _framed(self.n_rows, tuple(panels), sparse, *frame)
+
+    def chunks(self, items_per_row: int) -> Iterator[slice]:
+        """Row ranges, small enough for temporary arrays of this width."""
+        size = max(1, CHUNK_ITEMS // max(1, items_per_row))
+        return (slice(first, first + size) for first in range(0, self.n_rows, size))
+
+    def apply(
+        self,
+        theta: np.ndarray,
+        output: Output = Output.SCORES,
+        offset: np.ndarray | None = None,
+        threads: int | None = None,
+    ) -> tuple[np.ndarray, bool]:
+        """One output row for each row of X, and whether all the scores were finite."""
+        n, width = self.n_rows, theta.shape[1]
+        if output == Output.CLASSES:
+            out = np.empty(n, np.intp)
+        else:
+            linked = output in (Output.PROBABILITIES, Output.LOG_PROBABILITIES)
+            out = np.empty((n, max(width, 1 + linked)))
+        row_time = 0.15 * self.n_dense * (1 + width / 8) + (2 + self.entries_per_row / 2) * width
+        finite = map_reduce(
+            lambda rows: predict(self, *rows, theta, offset, output, out),
+            shard_rows(n, n * row_time, self.n_dense * width),
+            threads,
+            operator.and_,
+        )
+        return out, finite
+
+    def extents(self) -> np.ndarray:
+        """The largest magnitude in each column, as the kernels see it, after the intercept's 1."""
+        extents = np.zeros(1 + self.n_columns)
+        extents[0] = 1
+        if self.n_dense and self.n_rows:
+            ends = np.hstack([np.array([p.min(0), p.max(0)], float) for p in self.panels])
+            if self.centre is not None:
+                ends = (ends - self.centre) * self.scale
+            extents[1 : 1 + self.n_dense] = abs(ends).max(0)
+        if self.sparse is not None:
+            csr = self.sparse.to_csr()
+            np.maximum.at(extents[1 + self.n_dense :], csr.indices, np.abs(csr.data, dtype=float))
+        return extents
+
+    def find_cell(self, limit: float) -> tuple[int, int, float] | None:
+        """(row, column, value) of a cell that is NaN, or at least `limit` in magnitude."""
+        first = 0
+        for panel in self.panels:
+            for rows in self.chunks(panel.shape[1]):
+                bad = ~(np.abs(panel[rows], dtype=np.longdouble if panel.itemsize > 8 else float) < limit)
+                if bad.any():
+                    row, column = divmod(int(bad.argmax()), panel.shape[1])
+                    return rows.start + row, first + column, float(panel[rows][row, column])
+            first += panel.shape[1]
+        if self.sparse is not None and self.sparse.starts is not None:
+            starts, indices, values, _ = self.sparse
+            for entry in np.flatnonzero(~(np.abs(values[: starts[-1]], dtype=float) < limit))[:1]:
+                row = int(np.searchsorted(starts, entry, side="right")) - 1
+                return row, first + int(indices[entry]), float(values[entry])
+        return None
+
+
+def _framed(rows: int, panels: tuple[np.ndarray, ...], sparse: Any, *frame: Any) -> Design:
+    design = Design(rows, panels, sparse)
+    design.set_frame(*frame)
+    return design

@@ -1,0 +1,109 @@
+"""The door through which every X comes in."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .design import Design, Sparse
+from .schema import Schema
+
+LARGEST_VALUE = 1e150  # Its square still fits in a float64.
+
+
+class ColumnCountError(ValueError):
+    count: int
+
+
+def read_design(X: Any, known: Schema | None = None, unseen: str = "error") -> tuple[Design, Schema]:
+    """X and its schema. With a `known` schema, X is matched to it."""
+    if type(X) is not np.ndarray and is_table(X):
+        from .tables import read_table
+
+        return read_table(X, known, unseen)
+    design = _read_sparse(X) if is_sparse(X) else _read_dense(X)
+    if known is None:
+        return design, Schema(design.n_columns)
+    if known.levels:
+        raise TypeError("X must be a table, because the model has categorical columns.")
+    require_columns(design.n_columns, known)
+    return design, known
+
+
+def require_columns(count: int, known: Schema) -> None:
+    if count != known.n_columns:
+        error = ColumnCountError(f"X has {count} columns, but the model has {known.n_columns}.")
+        error.count = count
+        raise error
+
+
+def is_sparse(X: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(X)
+
+
+def is_table(X: Any) -> bool:
+    return hasattr(type(X), "columns") or hasattr(type(X), "column_names")
+
+
+def as_numbers(values: Any, name: str) -> np.ndarray:
+    """An array of a real dtype, with no copy if it is one already. Missing values become NaN."""
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
+        values = values.astype(float).filled(np.nan)  # type: ignore[attr-defined]
+    try:
+        array = np.asarray(values)
+        array = array.astype(np.float64) if array.dtype == object else array
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
+    return array
+
+
+def _read_dense(X: Any) -> Design:
+    array = as_numbers(X, "X")
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must have 2 dimensions, but its shape is {array.shape}. Reshape your data: "
+            "X.reshape(-1, 1) is one column, and X.reshape(1, -1) is one row."
+        )
+    return Design(len(array), (array,))
+
+
+def _read_sparse(X: Any) -> Design:
+    if X.ndim != 2:
+        raise ValueError(f"X must have 2 dimensions, but its shape is {X.shape}.")
+    as_numbers(np.empty(0, X.dtype), "X")
+    if X.format != "csr":
+        _check_before_conversion(X)
+        X = X.tocsr()
+    return Design(X.shape[0], (), Sparse.of(X))
+
+
+def _check_before_conversion(X: Any) -> None:
+    """SciPy's converters trust their indices, and its constructors and checks alter their input."""
+    try:
+        if X.format == "coo":
+            type(X)((X.data, X.coords), shape=X.shape)
+        elif X.format in ("csc", "bsr"):
+            type(X)((X.data, X.indices, X.indptr), shape=X.shape).check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"X is corrupt: {error}") from None
+
+
+def refuse_values(design: Design, schema: Schema, context: str = "") -> NoReturn:
+    """Names the cell of X that made a result NaN or infinite."""
+    cell = design.find_cell(np.inf) or design.find_cell(LARGEST_VALUE)
+    if cell is None:
+        raise ValueError(f"The scores overflow{context}: X, the weights or the offset is too large.")
+    row, column, value = cell
+    where = f"in row {row}, {schema.describe(int(schema.sources[column]))}{context}"
+    if np.isnan(value):
+        raise ValueError(f"X has a missing value (NaN) {where}.")
+    if np.isinf(value):
+        raise ValueError(f"X has an infinite value ({value}) {where}. Values must be finite.")
+    raise ValueError(f"X has a value too large to compute with ({value:.3g}) {where}.")

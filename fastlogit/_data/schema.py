@@ -1,0 +1,92 @@
+"""How the columns of X, as the user gave them, become the columns of a design."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A design has the numeric columns first, and then one column for each level.
+
+    A model's features are in the user's order, and lack the baseline levels.
+    """
+
+    n_columns: int
+    names: tuple[str, ...] | None = None  # None for an array.
+    levels: Mapping[int, tuple[Any, ...]] = field(default_factory=dict)  # None is "missing".
+    baselines: Mapping[int, int] = field(default_factory=dict)  # Column -> index of its level.
+
+    def name(self, column: int) -> str:
+        return f"x{column}" if self.names is None else self.names[column]
+
+    def describe(self, column: int) -> str:
+        return f"column {column}" if self.names is None else f"column {self.names[column]!r}"
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """The column of X behind each column of the design."""
+        numeric = np.delete(np.arange(self.n_columns), list(self.levels))
+        counts = [len(levels) for levels in self.levels.values()]
+        return np.concatenate([numeric, np.repeat(np.fromiter(self.levels, np.intp), counts)])
+
+    @cached_property
+    def first_level(self) -> dict[int, int]:
+        """Where each categorical column starts in the design."""
+        counts = [len(levels) for levels in self.levels.values()]
+        starts = np.cumsum([self.n_columns - len(counts), *counts]).tolist()
+        return dict(zip(self.levels, starts, strict=False))
+
+    @property
+    def dropped(self) -> list[int]:
+        """The design's columns that are baselines."""
+        return [self.first_level[column] + level for column, level in self.baselines.items()]
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """The design's column behind each feature of a model."""
+        order = np.argsort(self.sources, kind="stable")
+        return order[~np.isin(order, self.dropped)]
+
+    def feature_names(self, design_columns: Iterable[int] | None = None) -> tuple[str, ...]:
+        columns = self.features.tolist() if design_columns is None else design_columns
+        return tuple(map(self._feature_name, columns))
+
+    def _feature_name(self, design_column: int) -> str:
+        column = int(self.sources[design_column])
+        if column not in self.levels:
+            return self.name(column)
+        level = self.levels[column][design_column - self.first_level[column]]
+        return f"{self.name(column)}[{'<missing>' if level is None else level}]"
+
+    def per_design_column(self, values: np.ndarray) -> np.ndarray:
+        """Spreads a number, or one for each column of X, over the design's columns."""
+        return values[self.sources] if self.levels and values.ndim else values
+
+    def to_features(self, values: np.ndarray) -> np.ndarray:
+        """Reorders the last axis from the design's columns to a model's features."""
+        return values[..., self.features] if self.levels else values
+
+    def to_theta(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        """A model's coefficients, laid out for its design."""
+        theta = np.zeros((1 + (len(self.sources) if self.levels else self.n_columns), len(coef)))
+        theta[0] = intercept
+        theta[1 + self.features if self.levels else slice(1, None)] = coef.T
+        return theta
+
+    def with_baselines(self, unpenalised: Sequence[int], chosen: Mapping[Any, Any]) -> Schema:
+        """Drops a level of each unpenalised categorical column, and every `chosen` level."""
+        baselines = dict.fromkeys(unpenalised, 0)
+        columns = {self.name(column): column for column in self.levels}
+        for name, level in chosen.items():
+            if (column := columns.get(str(name))) is None:
+                raise ValueError(f"baseline names {name!r}, which is not a categorical column.")
+            if level not in self.levels[column]:
+                raise ValueError(f"baseline: column {name!r} has no level {level!r}.")
+            baselines[column] = self.levels[column].index(level)
+        return replace(self, baselines=baselines)

@@ -1,0 +1,1 @@
+"""Compiled kernels: typed, GIL-free loops over blocks of rows."""

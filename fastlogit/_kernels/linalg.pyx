@@ -1,0 +1,192 @@
+"""Vector products and a Cholesky factorisation that survives singular matrices.
+
+BLAS is avoided because its threads spin after each call, and its sums depend on their number.
+"""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport fabs, sqrt
+from libc.string cimport memset
+
+from .runtime cimport account, allocate_doubles, open_scratch, release
+from .simd cimport fl_matrix, fl_sum, primitives
+from .storage cimport doubles
+
+cnp.import_array()
+
+cdef enum:
+    PANEL = 24
+
+cdef double ROUNDING = 2e-15  # The relative error of a Gram matrix's entries.
+
+
+cdef double dot(const double *a, const double *b, Py_ssize_t n) noexcept nogil:
+    return primitives(False).dot(a, b, n)
+
+
+cdef void add_scaled(double *y, double a, const double *x, Py_ssize_t n) noexcept nogil:
+    primitives(False).add_scaled(y, a, x, n)
+
+
+cdef void back_substitute(const double *U, Py_ssize_t ld, Py_ssize_t n, double *x) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n - 1, -1, -1):
+        x[i] = (x[i] - dot(U + i * ld + i + 1, x + i + 1, n - i - 1)) * U[i * ld + i]
+
+
+cdef bint is_rounding(
+    const double *U, Py_ssize_t n, Py_ssize_t j, const double *diagonal, double *weights
+) noexcept nogil:
+    """Whether pivot j is within the error of the combination of earlier rows that it is left by."""
+    cdef double pivot = U[j * n + j], size = sqrt(diagonal[j])
+    cdef Py_ssize_t i
+    if not pivot > ROUNDING * diagonal[j]:
+        return True
+    if pivot > 1e-6 * diagonal[j]:
+        return False
+    for i in range(j):
+        weights[i] = U[i * n + j]
+    back_substitute(U, n, j, weights)
+    for i in range(j):
+        size += fabs(weights[i]) * sqrt(diagonal[i])
+    return pivot <= ROUNDING * size * size
+
+
+cdef void eliminate(
+    double *A, Py_ssize_t n, Py_ssize_t first, Py_ssize_t row, Py_ssize_t height, double *left
+) noexcept nogil:
+    """Takes the finished rows [first, row) out of the `height` rows that start at `row`."""
+    cdef Py_ssize_t depth = row - first, i, k
+    cdef fl_matrix above = fl_matrix(A + first * n + row, depth, n - row, n, False, 0)
+    for k in range(depth):
+        for i in range(height):
+            left[i * depth + k] = -A[(first + k) * n + row + i]
+    if depth:
+        primitives(False).combine(height, left, depth, &above, fl_sum(A + row * n + row, n, True))
+
+
+cdef int factorise(double *A, Py_ssize_t n, Scratch *outer, Pivots *pivots) except -1 nogil:
+    """Replaces the upper triangle of A = UᵀU by U, with the reciprocals of its diagonal.
+
+    A row that depends on earlier ones becomes zero, so `solve` leaves its unknown at zero.
+    """
+    cdef Scratch scratch
+    cdef double *diagonal
+    cdef double *left
+    cdef double *row
+    cdef double inverse
+    cdef Py_ssize_t first, i, j
+    pivots[0] = Pivots(0, 1)
+    open_scratch(&scratch)
+    try:
+        diagonal = allocate_doubles(&scratch, n * (1 + min(n, PANEL)))
+        left = diagonal + n
+        for j in range(n):
+            diagonal[j] = A[j * n + j]
+        for first from 0 <= first < n by PANEL:
+            eliminate(A, n, 0, first, min(PANEL, n - first), left)
+            for j in range(first, min(first + PANEL, n)):
+                eliminate(A, n, first, j, 1, left)
+                row = A + j * n
+                if is_rounding(A, n, j, diagonal, left):
+                    memset(row + j, 0, (n - j) * sizeof(double))
+                    pivots.dropped += 1
+                    continue
+                pivots.smallest = min(pivots.smallest, row[j] / diagonal[j])
+                inverse = row[j] = 1 / sqrt(row[j])
+                for i in range(j + 1, n):
+                    row[i] *= inverse
+            account(outer, 2.0 * PANEL * first * n)
+    finally:
+        release(&scratch)
+    return 0
+
+
+cdef void solve(const double *U, Py_ssize_t n, double *x) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        x[i] *= U[i * n + i]
+        add_scaled(x + i + 1, -x[i], U + i * n + i + 1, n - i - 1)
+    back_substitute(U, n, n, x)
+
+
+def cholesky(cnp.ndarray matrix not None):
+    """Factorises the upper triangle in place. Returns (rows dropped, smallest relative pivot)."""
+    cdef Py_ssize_t n = len(matrix)
+    cdef double *A = doubles(matrix, n * n)
+    cdef Scratch scratch
+    cdef Pivots pivots
+    open_scratch(&scratch)
+    with nogil:
+        factorise(A, n, &scratch, &pivots)
+    return pivots.dropped, pivots.smallest
+
+
+def cholesky_solve(cnp.ndarray factor not None, cnp.ndarray vectors not None):
+    """Solves in place for each vector, with its own factor or with one that all share."""
+    cdef Py_ssize_t n = len(factor.T), count = vectors.size // max(n, 1), i
+    cdef bint shared = factor.size == n * n
+    cdef const double *U = doubles(factor, n * n * (1 if shared else count))
+    cdef double *x = doubles(vectors, count * n)
+    with nogil:
+        for i in range(count):
+            solve(U if shared else U + i * n * n, n, x + i * n)
+
+
+def inner(cnp.ndarray a not None, cnp.ndarray b not None):
+    cdef Py_ssize_t n = cnp.PyArray_SIZE(a)
+    return dot(doubles(a, n), doubles(b, n), n)
+
+
+def inner_each(cnp.ndarray lines not None, cnp.ndarray vector not None):
+    """lines @ vector, with both flattened after the first axis of `lines`."""
+    cdef Py_ssize_t m = len(lines), n = cnp.PyArray_SIZE(vector)
+    cdef fl_matrix matrix = fl_matrix(doubles(lines, m * n), m, n, n, False, 0)
+    cdef const double *x = doubles(vector, n)
+    result = np.zeros(m)
+    cdef fl_sum out = fl_sum(doubles(result, m), 0, True)
+    with nogil:
+        primitives(False).dots(1, x, 0, &matrix, out)
+    return result
+
+
+def add_combination(cnp.ndarray vector not None, weights not None, cnp.ndarray lines not None):
+    """vector += weights @ lines"""
+    cdef Py_ssize_t m = len(lines), n = cnp.PyArray_SIZE(vector)
+    cdef fl_matrix matrix = fl_matrix(doubles(lines, m * n), m, n, n, False, 0)
+    cdef const double *a = doubles(weights, m)
+    cdef fl_sum out = fl_sum(doubles(vector, n), 0, True)
+    with nogil:
+        primitives(False).combine(1, a, 0, &matrix, out)
+
+
+def add_outer(cnp.ndarray matrix not None, double weight, vector not None):
+    """matrix += weight * outer(vector, vector)"""
+    cdef Py_ssize_t n = len(matrix), i
+    cdef double *A = doubles(matrix, n * n)
+    cdef const double *x = doubles(vector, n)
+    with nogil:
+        for i in range(n):
+            add_scaled(A + i * n, weight * x[i], x, n)
+
+
+def unfold_pairs(cnp.ndarray pairs not None, Py_ssize_t width):
+    """The symmetric matrix whose blocks (k, l), for k ≤ l, have these upper triangles."""
+    cdef Py_ssize_t size = len(pairs.T), n = size * width, k, other, strip, i, j
+    cdef const double *triangle = doubles(pairs, width * (width + 1) // 2 * size * size)
+    matrix = np.empty((n, n))
+    cdef double *out = doubles(matrix, n * n)
+    cdef double *block
+    cdef double *twin
+    with nogil:
+        for k in range(width):
+            for other in range(k, width):
+                block, twin = out + (k * n + other) * size, out + (other * n + k) * size
+                for strip from 0 <= strip < size by 16:  # In strips, to stay in cache.
+                    for j in range(strip, size):
+                        for i in range(strip, min(strip + 16, j + 1)):
+                            block[i * n + j] = block[j * n + i] = triangle[i * size + j]
+                            twin[i * n + j] = twin[j * n + i] = triangle[i * size + j]
+                triangle += size * size
+    return matrix

@@ -1,0 +1,121 @@
+"""Scores, probabilities and classes, block by block, in float64."""
+
+cimport numpy as cnp
+from libc.math cimport isfinite
+from libc.string cimport memset
+
+from .reader cimport (
+    Coefficients,
+    Reader,
+    allocate_lines,
+    flops_per_row,
+    open_reader,
+    pack,
+    read_block,
+    write_scores,
+)
+from .runtime cimport Scratch, account, open_scratch, release
+from .simd cimport (
+    FL_LOG_SIGMOID,
+    FL_LOG_SOFTMAX,
+    FL_SIGMOID,
+    FL_SOFTMAX,
+    fl_primitives,
+    load_doubles,
+)
+from .storage cimport Matrix, Storage, buffer_of, doubles
+
+cnp.import_array()
+
+
+cpdef enum Output:
+    SCORES, PROBABILITIES, LOG_PROBABILITIES, CLASSES, SQUARED_SCORES
+
+
+cdef void write_classes(
+    const double *z, Py_ssize_t width, Py_ssize_t rows, Py_ssize_t ld, cnp.npy_intp *out
+) noexcept nogil:
+    cdef Py_ssize_t r, k, best
+    cdef double top
+    for r in range(rows):
+        best, top = width == 1 and z[r] > 0, z[r]
+        for k in range(1, width):
+            best = k if z[k * ld + r] > top else best
+            top = max(top, z[k * ld + r])
+        out[r] = best
+
+
+cdef void write_block(
+    Reader *reader, double *z, Py_ssize_t width, Output kind, void *out
+) noexcept nogil:
+    cdef const fl_primitives *ops = reader.ops
+    cdef Py_ssize_t rows = reader.rows, ld = reader.ld, r, k
+    cdef bint linked = kind == PROBABILITIES or kind == LOG_PROBABILITIES
+    cdef double *to = <double *>out + reader.first * (2 if linked and width == 1 else width)
+    if kind == CLASSES:
+        write_classes(z, width, rows, ld, <cnp.npy_intp *>out + reader.first)
+    elif linked and width == 1:
+        for r in range(rows):
+            z[rows + r] = -z[r]
+        ops.map(FL_SIGMOID if kind == PROBABILITIES else FL_LOG_SIGMOID, z, 2 * rows, z)
+        for r in range(rows):
+            to[2 * r], to[2 * r + 1] = z[rows + r], z[r]
+    elif width == 1:
+        load_doubles(ops, z, 1, rows, 0, 1, to, 0)
+    else:
+        if linked:
+            ops.normalise_across(
+                FL_SOFTMAX if kind == PROBABILITIES else FL_LOG_SOFTMAX, z, width, rows, ld
+            )
+        for r in range(rows):
+            for k in range(width):
+                to[r * width + k] = z[k * ld + r]
+
+
+cdef bint all_finite(const double *z, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef bint finite = True
+    for i in range(n):
+        finite &= isfinite(z[i]) != 0
+    return finite
+
+
+def predict(
+    Storage design not None, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray theta not None, offset,
+    Output kind, out not None,
+):
+    """Writes rows [start, stop) of `out`. Returns whether their scores are all finite."""
+    cdef const Matrix *X = &design.matrix
+    if theta.ndim != 2 or theta.shape[1] < 1 or not 0 <= start <= stop <= X.rows:
+        raise ValueError("The coefficients or the rows do not fit X.")
+    cdef Py_ssize_t width = theta.shape[1]
+    cdef const double *values = doubles(theta, (1 + X.columns) * width)
+    cdef const double *offsets = doubles(offset, X.rows * width)
+    cdef void *result
+    if kind == CLASSES:
+        result = buffer_of(out, cnp.NPY_INTP, X.rows)
+    else:
+        linked = kind == PROBABILITIES or kind == LOG_PROBABILITIES
+        result = doubles(out, X.rows * max(width, 1 + linked))
+    cdef Scratch scratch
+    cdef Reader reader
+    cdef Coefficients coef
+    cdef double *z
+    cdef bint finite = True
+    memset(&coef, 0, sizeof(coef))
+    open_scratch(&scratch)
+    try:
+        with nogil:
+            open_reader(&reader, &scratch, X, stop - start, width, False, False)
+            pack(&coef, &reader, &scratch, values, width)
+            z = <double *>allocate_lines(&reader, &scratch, max(width, 2))
+            while start < stop:
+                read_block(&reader, start, stop)
+                write_scores(&reader, &coef, offsets, kind == SQUARED_SCORES, z)
+                finite &= all_finite(z, reader.rows)  # A bad cell spoils every class's score.
+                write_block(&reader, z, width, kind, result)
+                account(&scratch, reader.rows * flops_per_row(X, width))
+                start += reader.rows
+    finally:
+        release(&scratch)
+    return finite

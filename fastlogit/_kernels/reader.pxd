@@ -1,0 +1,57 @@
+from .runtime cimport Scratch
+from .simd cimport fl_matrix, fl_primitives
+from .storage cimport Matrix
+
+cdef struct Reader:
+    const Matrix *X
+    const fl_primitives *ops
+    Py_ssize_t capacity, ld  # The most rows in a block, and the stride of its per-row arrays.
+    Py_ssize_t first, rows  # The current block.
+    fl_matrix dense  # Its dense columns, in X itself or in a tile.
+    bint by_column  # Whether the lines of `dense` are columns.
+    bint from_rows, in_place  # How X is laid out, and whether it needs no conversion.
+    char *row_tile
+    char *column_tile  # Its first line is all ones: the intercept's column.
+    char *gram_scratch
+
+cdef struct Coefficients:
+    # A (1 + columns, width) array, and its dense part packed class by class for the products.
+    const double *values
+    char *packed
+    Py_ssize_t width
+
+cdef struct Totals:
+    # A (1 + columns, width) sum. Its dense part gathers class by class until `flush`.
+    double *values
+    double *pending
+    Py_ssize_t width
+
+
+cdef int open_reader(
+    Reader *reader, Scratch *scratch, const Matrix *X, Py_ssize_t rows, Py_ssize_t width,
+    bint single, bint for_gram,
+) except -1 nogil
+cdef void *allocate_lines(Reader *reader, Scratch *scratch, Py_ssize_t lines) except NULL nogil
+cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
+
+cdef int pack(
+    Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t width
+) except -1 nogil
+cdef void write_scores(
+    Reader *reader, const Coefficients *coef, const double *offset, bint squared, void *scores
+) noexcept nogil
+
+cdef int open_totals(
+    Totals *totals, Reader *reader, Scratch *scratch, double *values, Py_ssize_t width
+) except -1 nogil
+cdef void add_totals(
+    Reader *reader, const void *factors, bint squared, Totals *totals
+) noexcept nogil
+cdef void flush(Reader *reader, Totals *totals) noexcept nogil
+
+cdef void add_gram(Reader *reader, const void *weights, double *gram) noexcept nogil
+
+
+cdef inline double flops_per_row(const Matrix *X, Py_ssize_t width) noexcept nogil:
+    """A rough measure for `account`, in which a sparse entry counts as many dense ones."""
+    return (4.0 * X.dense + 20 * X.entries_per_row + 100) * width

@@ -1,0 +1,235 @@
+"""The products of one block of rows, for every storage. Nothing here knows about a loss."""
+
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport labs
+from libc.string cimport memset
+
+from .runtime cimport allocate, allocate_doubles
+from .simd cimport (
+    FL_GRAM_LINES,
+    FL_PAD,
+    fl_source,
+    fl_sum,
+    load_doubles,
+    padded,
+    primitives,
+)
+
+cdef extern from "stdlib.h" nogil:
+    char *getenv(const char *)
+    long atol(const char *)
+
+cdef long knob(const char *name, long default) noexcept nogil:
+    return atol(getenv(name)) if getenv(name) else default
+
+
+cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t width, bint for_gram) noexcept nogil:
+    """Enough rows to spread a product's fixed costs, and few enough to stay in cache."""
+    cdef Py_ssize_t size = reader.ops.item_size, row_bytes = max(1, reader.X.dense * size), rows
+    if knob("FB", 0):
+        return knob("FB", 0)
+    if for_gram:
+        rows = 1024 // size
+    elif not reader.from_rows:
+        rows = max(512 // size, min(256 * 1024 // row_bytes, 2048 // size))
+    elif width == 1:
+        rows = min(16 * 1024 // row_bytes, 256)
+    else:
+        rows = max(64, min(32 * 1024 // row_bytes, 128))
+    return padded(max(1, min(rows, 32 * 1024 // width)))
+
+
+cdef int open_reader(
+    Reader *reader, Scratch *scratch, const Matrix *X, Py_ssize_t rows, Py_ssize_t width,
+    bint single, bint for_gram,
+) except -1 nogil:
+    """Prepares to read up to `rows` rows, for products with `width` classes."""
+    cdef const fl_primitives *ops = primitives(single and X.columns == X.dense)
+    cdef const fl_source *panel = X.panels
+    cdef Py_ssize_t size = ops.item_size
+    cdef double one = 1
+    reader.X, reader.ops = X, ops
+    reader.from_rows = reader.in_place = False
+    if X.n_panels == 1:
+        reader.from_rows = panel.lines > 1 and labs(panel.line_stride) < labs(panel.item_stride)
+        reader.in_place = (
+            panel.type == ops.type and not panel.swapped_size and X.centre == NULL
+            and (panel.line_stride if reader.from_rows else panel.item_stride) == size
+            and (<uintptr_t>panel.data | panel.line_stride | panel.item_stride) % size == 0
+            and (reader.from_rows or not for_gram)
+        )
+    # Short rows leave lanes empty, so it pays to turn them into columns.
+    reader.by_column = (
+        for_gram or not reader.from_rows
+        or X.dense * size <= (knob("FT", 48) if width == 1 else knob("FT", 64 * min(width, 8)))
+    )
+    reader.capacity = min(block_rows(reader, width, for_gram), padded(max(1, rows)))
+    reader.ld = reader.capacity + FL_PAD * (reader.capacity % 64 == 0)  # Spread over cache sets.
+
+    cdef bint has_tile = reader.by_column and (reader.from_rows or not reader.in_place)
+    reader.column_tile = <char *>allocate_lines(reader, scratch, 1 + X.dense * has_tile)
+    load_doubles(ops, &one, 1, reader.capacity, 0, 0, reader.column_tile, 0)
+    if reader.from_rows and not reader.in_place:
+        reader.row_tile = <char *>allocate(
+            scratch, min(rows, reader.capacity) * padded(X.dense) * size
+        )
+    if for_gram:
+        reader.gram_scratch = <char *>allocate_lines(reader, scratch, FL_GRAM_LINES)
+    return 0
+
+
+cdef void *allocate_lines(Reader *reader, Scratch *scratch, Py_ssize_t lines) except NULL nogil:
+    return allocate(scratch, lines * reader.ld * reader.ops.item_size)
+
+
+cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    cdef const Matrix *X = reader.X
+    cdef Py_ssize_t rows = min(reader.capacity, stop - first), size = reader.ops.item_size
+    cdef Py_ssize_t column = 0, ahead, i
+    cdef char *tile = reader.column_tile + reader.ld * size
+    cdef fl_source source
+    reader.first, reader.rows = first, rows
+
+    for i in range(X.n_panels):
+        source = X.panels[i]
+        source.data += first * source.item_stride
+        source.length = rows
+        ahead = reader.capacity * source.item_stride
+        if reader.in_place and reader.from_rows:
+            reader.dense = fl_matrix(
+                source.data, rows, X.dense, source.item_stride // size, False, ahead
+            )
+        elif reader.in_place:
+            reader.dense = fl_matrix(
+                source.data, X.dense, rows, source.line_stride // size, False, ahead
+            )
+            return
+        elif reader.from_rows:
+            source.lines, source.length = source.length, source.lines
+            source.line_stride, source.item_stride = source.item_stride, source.line_stride
+            reader.ops.convert(&source, X.centre, X.scale, False, reader.row_tile, padded(X.dense))
+            reader.dense = fl_matrix(reader.row_tile, rows, X.dense, padded(X.dense), False, 0)
+        else:
+            reader.ops.convert(
+                &source, X.centre + column if X.centre else NULL,
+                X.scale + column if X.centre else NULL, True, tile + column * reader.ld * size,
+                reader.ld,
+            )
+            column += source.lines
+    if reader.by_column:
+        if reader.from_rows:
+            reader.ops.transpose(&reader.dense, tile, reader.ld)
+        reader.dense = fl_matrix(tile, X.dense, rows, reader.ld, False, 0)
+
+
+cdef int pack(
+    Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t width
+) except -1 nogil:
+    """`coef.packed` is allocated where it is NULL, and otherwise reused."""
+    cdef Py_ssize_t dense = reader.X.dense
+    coef.values, coef.width = values, width
+    if values != NULL:
+        if coef.packed == NULL:
+            coef.packed = <char *>allocate(scratch, width * padded(dense) * reader.ops.item_size)
+        load_doubles(reader.ops, values + width, width, dense, 1, width, coef.packed, padded(dense))
+    return 0
+
+
+cdef void write_scores(
+    Reader *reader, const Coefficients *coef, const double *offset, bint squared, void *scores
+) noexcept nogil:
+    """scores[k][r] = intercept[k] + offset[first + r][k] + x[first + r] · coef[:, k]"""
+    cdef const Matrix *X = reader.X
+    cdef const fl_primitives *ops = reader.ops
+    cdef Py_ssize_t width = coef.width, k
+    cdef fl_matrix dense = reader.dense
+    cdef fl_sum out = fl_sum(scores, reader.ld, False)
+    if offset == NULL:
+        load_doubles(ops, coef.values, width, padded(reader.rows), 1, 0, scores, reader.ld)
+    else:
+        load_doubles(
+            ops, offset + reader.first * width, width, reader.rows, 1, width, scores, reader.ld
+        )
+        for k in range(width):
+            ops.add_scaled(<char *>scores + k * reader.ld * ops.item_size, coef.values[k],
+                           reader.column_tile, reader.rows)
+    if X.dense:
+        dense.squared = squared
+        if not knob("FP", 0):
+            dense.ahead = 0
+        if reader.by_column:
+            ops.combine(width, coef.packed, padded(X.dense), &dense, out)
+        else:
+            ops.dots(width, coef.packed, padded(X.dense), &dense, out)
+    if X.columns > X.dense:
+        ops.sparse_scores(
+            &X.sparse, reader.first, reader.rows, squared, coef.values + (1 + X.dense) * width,
+            width, <double *>scores, reader.ld,
+        )
+
+
+cdef int open_totals(
+    Totals *totals, Reader *reader, Scratch *scratch, double *values, Py_ssize_t width
+) except -1 nogil:
+    """`totals.pending` is allocated where it is NULL, and otherwise reused."""
+    totals.values, totals.width = values, width
+    if values != NULL and totals.pending == NULL:
+        totals.pending = allocate_doubles(scratch, width * padded(reader.X.dense))
+    return 0
+
+
+cdef void add_totals(
+    Reader *reader, const void *factors, bint squared, Totals *totals
+) noexcept nogil:
+    """totals[j][k] += Σ_r factors[k][r] * x[first + r][j], where x starts with a 1."""
+    cdef const Matrix *X = reader.X
+    cdef const fl_primitives *ops = reader.ops
+    cdef Py_ssize_t width = totals.width
+    cdef fl_matrix lines = fl_matrix(factors, width, reader.rows, reader.ld, False, 0)
+    cdef fl_sum out = fl_sum(totals.pending, padded(X.dense), True)
+    if width == 1:
+        totals.values[0] += ops.dot(reader.column_tile, factors, reader.rows)
+    else:
+        ops.dots(1, reader.column_tile, 0, &lines, fl_sum(totals.values, 0, True))
+    if X.dense:
+        reader.dense.squared = squared
+        if reader.by_column:
+            ops.dots(width, factors, reader.ld, &reader.dense, out)
+        else:
+            ops.combine(width, factors, reader.ld, &reader.dense, out)
+        reader.dense.ahead = 0  # The next block is on its way.
+    if X.columns > X.dense:
+        ops.sparse_sums(
+            &X.sparse, reader.first, reader.rows, squared, <const double *>factors, width,
+            reader.ld, totals.values + (1 + X.dense) * width,
+        )
+
+
+cdef void flush(Reader *reader, Totals *totals) noexcept nogil:
+    cdef Py_ssize_t width = totals.width, dense = reader.X.dense, j, k
+    if totals.values != NULL:
+        for j in range(dense):
+            for k in range(width):
+                totals.values[(1 + j) * width + k] += totals.pending[k * padded(dense) + j]
+        memset(totals.pending, 0, width * padded(dense) * sizeof(double))
+
+
+cdef void add_gram(Reader *reader, const void *weights, double *gram) noexcept nogil:
+    """Adds Σ_r weights[r] x xᵀ to the upper triangle of `gram`, where x starts with a 1."""
+    cdef const Matrix *X = reader.X
+    cdef Py_ssize_t size = 1 + X.columns, dense = 1 + X.dense, i, r
+    cdef fl_matrix tile = fl_matrix(reader.column_tile, dense, reader.rows, reader.ld, False, 0)
+    cdef double *scaled = <double *>reader.gram_scratch
+    reader.ops.gram(weights, &tile, reader.gram_scratch, fl_sum(gram, size, True))
+    if size == dense:
+        return
+    for i in range(dense):
+        for r in range(reader.rows):
+            scaled[r] = (<const double *>weights)[r] * (<double *>tile.data)[i * reader.ld + r]
+        reader.ops.sparse_sums(
+            &X.sparse, reader.first, reader.rows, False, scaled, 1, 0, gram + i * size + dense
+        )
+    reader.ops.sparse_gram(
+        &X.sparse, reader.first, reader.rows, <const double *>weights,
+        gram + dense * size + dense, size,
+    )

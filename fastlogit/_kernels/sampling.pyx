@@ -1,0 +1,56 @@
+"""Draws rows with unequal chances, reproducibly."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, uint32_t
+
+from .storage cimport buffer_of, doubles
+
+cnp.import_array()
+
+cdef uint32_t GOLDEN = 2654435769  # 2³² / φ. Its multiples spread evenly, with no short period.
+
+
+def expected_draws(cnp.ndarray importance not None, float rate):
+    """(Σ min(1, rate · importance), the part of that sum that is not capped)."""
+    cdef Py_ssize_t n = len(importance), i, lane
+    cdef const float *values = <const float *>buffer_of(importance, cnp.NPY_FLOAT32, n)
+    cdef float chance
+    cdef double[8] uncapped = [0, 0, 0, 0, 0, 0, 0, 0]
+    cdef Py_ssize_t capped = 0
+    with nogil:
+        for i in range(n):
+            chance, lane = rate * values[i], i & 7
+            capped += chance >= 1
+            uncapped[lane] += chance if chance < 1 else 0
+    total = sum([uncapped[lane] for lane in range(8)])
+    return capped + total, total
+
+
+def draw(Py_ssize_t n, cnp.ndarray rates not None, labels, importance, uint32_t seed):
+    """Row i with chance min(1, rates[labels[i]] · importance[i]). Returns (rows, 1 / chance)."""
+    cdef Py_ssize_t n_rates = len(rates), capacity = 0, count = 0, i = 0
+    cdef const double *rate = doubles(rates, n_rates)
+    cdef const int32_t *group = <const int32_t *>buffer_of(labels, cnp.NPY_INT32, n)
+    cdef const float *share = <const float *>buffer_of(importance, cnp.NPY_FLOAT32, n)
+    cdef uint32_t level = seed * <uint32_t>2246822519, k
+    cdef double chance
+    cdef cnp.npy_intp *chosen
+    cdef double *weight
+    rows, weights = np.empty(0, np.intp), np.empty(0)
+    while i < n and n_rates:
+        capacity = min(n, 32768 + 4 * capacity)
+        rows = np.concatenate((rows, np.empty(capacity - count, np.intp)))
+        weights = np.concatenate((weights, np.empty(capacity - count)))
+        chosen, weight = <cnp.npy_intp *>cnp.PyArray_DATA(rows), doubles(weights, capacity)
+        with nogil:
+            while i < n and count < capacity:
+                k = group[i] if group else 0
+                chance = rate[k if k < n_rates else 0] * (share[i] if share else 1)
+                level += GOLDEN
+                if level + 0.5 < chance * 4294967296.0:
+                    chosen[count], weight[count] = i, 1 / min(chance, 1)
+                    count += 1
+                i += 1
+    return rows[:count], weights[:count]

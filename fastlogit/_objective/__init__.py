@@ -1,0 +1,1 @@
+"""The function that is minimised. Solvers see the data only through it."""

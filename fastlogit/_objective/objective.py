@@ -1,0 +1,124 @@
+"""Loss plus penalty."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .batch import Batch
+from .evaluation import Data, Evaluation, Request
+from .penalty import Penalty
+
+PLAIN = Request()
+
+
+class NonFiniteError(ArithmeticError):
+    """The data gives NaN or infinity. The layer that knows X's names reports the cell."""
+
+
+@dataclass(slots=True)
+class Point:
+    theta: np.ndarray
+    step: np.ndarray | None  # The one that led here.
+    value: float
+    gradient: np.ndarray  # Of the smooth part, and zero for pinned coefficients.
+    movement: float  # Infinite if it was not measured.
+    sums: Evaluation
+    request: Request
+
+
+class Objective:
+    def __init__(self, data: Data, penalty: Penalty, single: bool = False) -> None:
+        self.data, self.penalty, self.shape = data, penalty, data.shape
+        self.single = single and data.is_single  # Solvers turn these off when digits run short.
+        self.single_sketches = data.is_moderate and data.shape.dense == data.shape.columns
+        self.n_passes = 0
+        self.is_working_set = False
+
+    def select(self, features: np.ndarray) -> Objective:
+        """The same objective on a copy of some features, the intercept among them."""
+        assert isinstance(self.data, Batch)
+        data = self.data.changed(design=self.data.design.select(features[1:] - 1))
+        part = Objective(data, self.penalty.select(features), self.single)
+        part.is_working_set = True
+        return part
+
+    @cached_property
+    def extents(self) -> np.ndarray:
+        """The largest magnitude of each feature."""
+        return self.data.reduce(_extents, combine=np.maximum)
+
+    @property
+    def noise(self) -> float:
+        """The relative rounding error of a value."""
+        return 1e-6 if self.single else 1e-14
+
+    def evaluate(
+        self, theta: np.ndarray, request: Request = PLAIN, step: np.ndarray | None = None
+    ) -> Point:
+        sums = self._read(theta, step, request)
+        value = sums.loss + self.penalty.penalise(theta, sums.gradient)
+        movement = sums.movement if request.movement and step is not None else math.inf
+        return Point(theta, step, value, sums.gradient, movement, sums, request)
+
+    def evaluate_start(self, start: np.ndarray | None, request: Request) -> Point:
+        """The better of `start` and the null model, so that a poor start costs only a pass."""
+        if start is not None:
+            with np.errstate(all="ignore"):
+                point = self.evaluate(start, request)
+                if _is_finite(point) and point.value <= self.null_value():
+                    return point
+        return self.evaluate_finite(self.null_model(), request)
+
+    def evaluate_finite(self, theta: np.ndarray, request: Request = PLAIN) -> Point:
+        """The first evaluation of a fit, which is also the check for NaN in X."""
+        while True:
+            with np.errstate(all="ignore"):
+                point = self.evaluate(theta, request)
+                if _is_finite(point):
+                    return point
+            if not self.single:
+                raise NonFiniteError
+            self.single = self.single_sketches = False
+            request = request._replace(sketch=request.sketch and request.sketch._replace(single=False))
+
+    def hessian_product(self, theta: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        product = self._read(theta, vector, Request(product=True)).gradient
+        self.penalty.penalise(vector, product)
+        return product
+
+    def _read(self, theta: np.ndarray, step: np.ndarray | None, request: Request) -> Evaluation:
+        self.n_passes += 1
+        return self.data.reduce(Batch.evaluate, theta, step, request, self.single)
+
+    def null_model(self) -> np.ndarray:
+        """Intercepts that give each class its frequency, as near as the constraints allow."""
+        theta, totals = np.zeros(self.penalty.shape), self.data.class_weights
+        if self.data.has_offset:
+            pass  # An offset may already hold the frequencies.
+        elif self.shape.width == 1:
+            theta[0] = math.log(totals[1]) - math.log(totals[0])
+        else:
+            theta[0] = np.log(np.where(totals > 0, totals, totals[totals > 0].min()))
+            if self.penalty.pinned is not None:
+                theta[0] -= theta[0, self.penalty.pinned[0].argmax()]
+        return self.penalty.project(theta)
+
+    def null_value(self) -> float:
+        theta = self.null_model()
+        if self.data.has_offset or theta[1:].any():
+            return self.evaluate(theta).value
+        scores = np.append(0, theta[0]) if self.shape.width == 1 else theta[0]
+        return float((self.data.class_weights * (np.logaddexp.reduce(scores) - scores)).sum())
+
+
+def _extents(batch: Batch) -> np.ndarray:
+    return batch.design.extents()
+
+
+def _is_finite(point: Point) -> bool:
+    diagonal = 0 if point.sums.diagonal is None else point.sums.diagonal.sum()
+    return math.isfinite(point.value + point.gradient.sum() + diagonal)

@@ -1,0 +1,81 @@
+"""Everything that is asked of the coefficients beside fitting the data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._kernels.penalty import PenaltyKernel
+
+
+class Penalty(PenaltyKernel):
+    """Arrays have one entry for each feature, the intercept first.
+
+    `limits` is (l1, lower, upper), or None for a smooth problem. `pinned` marks the coefficients
+    that stay at zero.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        l2: np.ndarray,
+        limits: tuple[np.ndarray, ...] | None = None,
+        pinned: np.ndarray | None = None,
+    ) -> None:
+        self.limits, self.is_smooth = limits, limits is None
+        shiftable = None
+        if width > 1:
+            shiftable = np.ones(len(l2), bool) if limits is None else _unconstrained(*limits)
+            if pinned is not None:
+                shiftable &= ~pinned.any(axis=1)
+        super().__init__(width, l2, *(limits or (None, None, None)), pinned, shiftable)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Penalty, (self.shape[1], self.l2, self.limits, self.pinned)
+
+    def pin(self, features: Any) -> Penalty:
+        pinned = np.zeros(self.shape, bool) if self.pinned is None else self.pinned.copy()
+        pinned[features] = True
+        return Penalty(self.shape[1], self.l2, self.limits, pinned)
+
+    def select(self, features: np.ndarray) -> Penalty:
+        limits = self.limits and tuple(array[features] for array in self.limits)
+        pinned = None if self.pinned is None else self.pinned[features]
+        return Penalty(self.shape[1], self.l2[features], limits, pinned)
+
+    def movable(self) -> np.ndarray:
+        """The features that are not pinned in every class."""
+        return np.ones(self.shape[0], bool) if self.pinned is None else ~self.pinned.all(axis=1)
+
+    def unpenalised(self) -> np.ndarray:
+        free = (self.l2 == 0) & self.movable()
+        return free if self.is_smooth else free & (self.l1 == 0)
+
+    def unrestricted(self) -> np.ndarray:
+        """The features that only the data determines."""
+        free = self.unpenalised()
+        return free if self.limits is None else free & _unconstrained(*self.limits)
+
+    def project(self, theta: np.ndarray) -> np.ndarray:
+        """A nearby point that meets the constraints."""
+        theta = np.array(theta, order="C")
+        if self.pinned is not None:
+            theta[self.pinned] = 0
+        if not self.is_smooth:
+            theta.clip(self.lower[:, None], self.upper[:, None], out=theta)
+        self.centre_classes(theta)
+        return theta
+
+    def least_slope(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The subgradient nearest to zero, which vanishes only at the optimum."""
+        if self.is_smooth:
+            return gradient
+        l1, lower, upper = self.l1[:, None], self.lower[:, None], self.upper[:, None]
+        rising = np.where(theta < upper, gradient + np.where(theta < 0, -l1, l1), 0)
+        falling = np.where(theta > lower, gradient + np.where(theta > 0, l1, -l1), 0)
+        return np.minimum(rising, 0) + np.maximum(falling, 0)
+
+
+def _unconstrained(l1: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    return (l1 == 0) & (lower == -np.inf) & (upper == np.inf)

@@ -1,0 +1,172 @@
+"""What both estimators share: reading the data, setting attributes, and predicting."""
+
+from __future__ import annotations
+
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from .._api.fit import default_tolerance
+from .._api.model import Model, apply_coefficients
+from .._api.options import Options, require_choice, require_count
+from .._api.problem import Problem, read_problem
+from .._api.reporting import warn
+from .._data.matrices import ColumnCountError, is_sparse
+from .._data.schema import Schema
+from .._data.targets import Counts
+from .._kernels.predict import Output
+from .._objective.batch import Batch
+from ..exceptions import ConvergenceWarning
+
+SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class EstimatorConvergenceWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Filters for either library's warning catch it."""
+
+
+def require_number(name: str, value: Any, low: float, high: float, positive: bool = False) -> None:
+    is_number = type(value) is float or isinstance(value, Real)
+    if not (is_number and low <= value <= high and (value > 0 or not positive)):
+        opening = "(" if positive else "["
+        raise ValueError(f"{name} must be a number in {opening}{low}, {high}], not {value!r}.")
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):
+    coef_: Any
+    intercept_: Any
+    classes_: np.ndarray
+    model_: Model
+
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, Options]:
+        """The data without its class weights, and the options without a penalty."""
+        require_choice("solver", self.solver, SOLVERS)
+        require_choice("fit_intercept", self.fit_intercept, (True, False))
+        require_count("max_iter", self.max_iter, least=0)
+        if self.tol is not None:
+            require_number("tol", self.tol, 0, np.inf)
+        if self.n_jobs is not None and not isinstance(self.n_jobs, Integral):
+            raise ValueError(f"n_jobs must be a whole number or None, not {self.n_jobs!r}.")
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        if len(getattr(y, "shape", ())) == 2 and y.shape[1] == 1:
+            warn(
+                "A column-vector y was passed when a 1d array was expected.",
+                exceptions.DataConversionWarning,
+            )
+        options = Options(
+            intercept=self.fit_intercept,
+            max_iter=max(self.max_iter, 1),
+            threads=self.n_jobs if self.n_jobs and self.n_jobs > 0 else None,
+            progress=bool(self.verbose),
+        )
+        options.convergence_warning = EstimatorConvergenceWarning
+        problem = read_problem(X, y, sample_weight, None, options)
+        if isinstance(y, Counts) or _batch(problem).labels is None:
+            raise ValueError(
+                "Unknown label type: continuous. The estimator takes class labels; "
+                "fastlogit.fit also takes proportions and counts."
+            )
+        if self.tol is not None and self.tol < default_tolerance(problem):
+            options.tol = self.tol
+        return problem, options
+
+    def _weigh_classes(self, problem: Problem) -> Problem:
+        if self.class_weight is None:
+            return problem
+        data, labels = _batch(problem), problem.classes.tolist()
+        totals = data.class_weights
+        if isinstance(self.class_weight, dict):
+            unweighted = [label for label in labels if label not in self.class_weight]
+            if unweighted and set(self.class_weight) - set(labels):
+                raise ValueError(f"The classes, {unweighted}, are not in class_weight.")
+            factors = np.array([self.class_weight.get(label, 1) for label in labels], float)
+            if not ((factors >= 0) & (factors < np.inf)).all():
+                raise ValueError("class_weight must be finite and not negative.")
+        else:
+            require_choice("class_weight", self.class_weight, ("balanced", None))
+            factors = totals.sum() / len(totals) / np.where(totals > 0, totals, np.inf)
+        return problem.reweighted(factors.take(data.labels))
+
+    def _adopt(self, model: Model) -> None:
+        coef, intercept = model.coef.copy(), model.intercept.copy()
+        if len(coef) > 1 and not coef[-1].any() and not intercept[-1] and self._is_plain():
+            coef, intercept = coef - coef.mean(axis=0), intercept - intercept.mean()
+        self.model_, self.classes_, self.coef_, self.intercept_ = model, model.classes, coef, intercept
+        self.n_features_in_ = model._schema.n_columns
+        if model._schema.names is not None:
+            self.feature_names_in_ = np.array(model._schema.names, object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+
+    def _is_plain(self) -> bool:
+        """Whether the fit had no penalty, and so has a reference class."""
+        raise NotImplementedError
+
+    def _apply(self, X: Any, output: Output) -> np.ndarray:
+        if not hasattr(self, "coef_"):
+            raise exceptions.NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+            )
+        coef = np.atleast_2d(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_)
+        model = getattr(self, "model_", None)
+        fits = model is not None and model.coef.shape[1] == coef.shape[1]
+        schema = model._schema if model is not None and fits else Schema(coef.shape[1])
+        try:
+            return apply_coefficients(
+                schema, coef, self.intercept_, X, output, threads=model and model._threads
+            )
+        except ColumnCountError as error:
+            raise ValueError(
+                f"X has {error.count} features, but {type(self).__name__} is expecting "
+                f"{schema.n_columns} features as input."
+            ) from None
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The scores: (n,) log-odds of the second class, or (n, K)."""
+        scores = self._apply(X, Output.SCORES)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable label of each row."""
+        indices = self._apply(X, Output.CLASSES)
+        return np.asarray(self.classes_).take(indices)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The (n, K) probabilities, in the order of `classes_`."""
+        return self._apply(X, Output.PROBABILITIES)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The (n, K) log-probabilities, which stay finite where probabilities underflow."""
+        return self._apply(X, Output.LOG_PROBABILITIES)
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        from scipy.sparse import csr_matrix
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(self)
+        self.coef_ = csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array."""
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(self)
+        self.coef_ = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _batch(problem: Problem) -> Batch:
+    assert isinstance(problem.data, Batch)
+    return problem.data

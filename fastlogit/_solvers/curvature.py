@@ -1,0 +1,156 @@
+"""Keeps a preconditioner good enough, and says how far to believe it.
+
+It is rebuilt, each time from more rows or with more structure, once the passes since the last
+build have cost about as much as a new one. That bounds the waste on either side, and ends at the
+exact Hessian where nothing less works.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .._objective.batch import Batch
+from .._objective.evaluation import Evaluation, Request, Sketch
+from .._objective.objective import Objective, Point
+from .preconditioners import Blocks, Diagonal, Preconditioner, Whole
+from .recipes import BLOCKS, DIAGONAL, SHARED, WHOLE, Recipe, Recipes
+
+SINGLE_SKETCH_PIVOT = 1e-5  # Below these, float32's rounding would distort a direction.
+SINGLE_PASS_PIVOT = 1e-7
+
+
+class Curvature:
+    """`sample`, if it resembles the data, gives the first preconditioner for next to nothing."""
+
+    preconditioner: Preconditioner
+
+    def __init__(
+        self, objective: Objective, recipes: Recipes, recipe: Recipe, sample: Batch | None = None
+    ) -> None:
+        self.objective, self.recipes, self.recipe, self.sample = objective, recipes, recipe, sample
+        self.planned: Recipe | None = recipe
+        self.builds = 0
+        self.built_at = objective.n_passes
+        self.time_building = 0.0
+        self.is_stale = False
+        self.norm: np.ndarray | None = None
+        self.gaps: list[tuple[int, float]] = []  # (passes so far, gap) since the last build.
+
+    @property
+    def is_whole(self) -> bool:
+        return self.recipe.structure == WHOLE
+
+    @property
+    def is_exact(self) -> bool:
+        return self.is_whole and self.recipe.rows >= self.objective.shape.rows
+
+    def first_request(self) -> Request:
+        recipe = self.recipe
+        needs_norm = recipe.structure != DIAGONAL and recipe.rows < self.objective.shape.rows
+        return Request(diagonal=True, sketch=None if needs_norm else self._sketch(recipe))
+
+    def request(self, goal: float, near: bool) -> Request:
+        """For the next point. `near` says that the fit may end there, so it must be audited."""
+        self.planned = self._plan(goal)
+        sketch = self.planned and self._sketch(self.planned)
+        return Request(movement=near, diagonal=near or sketch is not None, sketch=sketch)
+
+    def update(self, point: Point) -> bool:
+        """Takes in a new point, and returns whether the preconditioner changed."""
+        if point.sums.diagonal is not None and len(self.recipes.structures) > 1:
+            totals = point.sums.diagonal.sum(axis=1) + self.objective.penalty.l2
+            self.norm = 1 / np.maximum(totals, 1e-30 if self.objective.single else 1e-290)
+        if self.planned is None:
+            return False
+        recipe, self.planned = self.planned, None
+        sketch, sums = point.request.sketch, point.sums
+        while True:
+            if sketch is None:
+                sketch = self._sketch(recipe)
+                sums = self._sketch_at(point, sketch)
+            self.preconditioner = self._build(sketch, sums)
+            pivot = self.preconditioner.smallest_pivot
+            if not sketch.single or pivot > SINGLE_SKETCH_PIVOT:
+                break
+            self.objective.single_sketches, sketch = False, None
+        if 0 < pivot < SINGLE_PASS_PIVOT:
+            self.objective.single = False
+        self.recipe, self.sample, self.gaps, self.is_stale = recipe, None, [], False
+        self.builds, self.built_at = self.builds + 1, self.objective.n_passes
+        self.time_building += recipe.time
+        return True
+
+    def note(self, gap: float) -> None:
+        self.gaps.append((self.objective.n_passes, gap))
+
+    def doubt(self, point: Point) -> float:
+        """How many times larger the gap may be than the preconditioner makes it look."""
+        if point.sums.diagonal is None:
+            return math.inf
+        # Curvature that M has and the point lacks, as after an outlier is fitted, hides the gap.
+        penalty = self.objective.penalty
+        squares = np.square(penalty.least_slope(point.theta, point.gradient))
+        floor = np.maximum(penalty.l2[:, None], 1e-290)
+        with np.errstate(over="ignore"):
+            now = float((squares / (point.sums.diagonal + floor)).sum())
+            then = float((squares / (self.preconditioner.diagonal + floor)).sum())
+        staleness = now / then if now > then > 0 else 1.0
+        self.is_stale |= staleness > 30
+        if not self.is_whole:
+            return 4 * staleness
+        if self.is_exact:
+            return staleness
+        # A small pivot may be a direction that rests on a few rows, and they are overweighted.
+        rows, support = self.recipe.rows, self.preconditioner.smallest_pivot * self.recipe.rows
+        if support == 0 and penalty.is_smooth:
+            self.is_stale = True
+            return math.inf
+        return staleness * min(max(20 / max(support, 1e-9), 1.5), self.objective.shape.rows / rows)
+
+    def _sketch(self, recipe: Recipe) -> Sketch:
+        fraction = recipe.rows / self.objective.shape.rows
+        single = self.objective.single_sketches and recipe.structure != DIAGONAL
+        return Sketch(recipe.structure, fraction, single, self.norm, self.builds)
+
+    def _sketch_at(self, point: Point, sketch: Sketch) -> Evaluation:
+        single = self.objective.single
+        if self.sample is not None and self._resembles(self.sample, point):
+            request = Request(diagonal=not self.is_whole, sketch=sketch._replace(fraction=1))
+            return self.sample.evaluate(point.theta, None, request, single or sketch.single)
+        return self.objective.evaluate(point.theta, Request(diagonal=True, sketch=sketch)).sums
+
+    def _resembles(self, sample: Batch, point: Point) -> bool:
+        """A sample misses rare columns and outliers, which shows in the Hessian's diagonal."""
+        sums = sample.evaluate(point.theta, None, Request(diagonal=True), self.objective.single)
+        assert sums.diagonal is not None and point.sums.diagonal is not None
+        l2 = self.objective.penalty.l2[:, None]
+        exact, sampled = point.sums.diagonal + l2, sums.diagonal + l2
+        return bool(((exact <= 2 * sampled) & (sampled <= 2 * exact)).all())
+
+    def _build(self, sketch: Sketch, sums: Evaluation) -> Preconditioner:
+        penalty = self.objective.penalty
+        if sketch.structure == DIAGONAL:
+            return Diagonal(sums, penalty)
+        if sketch.structure in (SHARED, BLOCKS):
+            return Blocks(sums, penalty, self.objective.data.threads)
+        return Whole(sums, penalty, factorised=penalty.is_smooth or sketch.single)
+
+    def _plan(self, goal: float) -> Recipe | None:
+        recipes, passes = self.recipes, self.objective.n_passes
+        spent = (passes - self.built_at) * recipes.iteration
+        budget = max(1.5 * spent, 0.6 * (passes * recipes.iteration + self.time_building))
+        if self.is_stale:
+            return recipes.next(self.recipe, budget, 16)
+        if len(self.gaps) < 2 or 1.5 * spent < self.recipe.time:
+            return None
+        (before, earlier), (_, gap) = self.gaps[max(0, len(self.gaps) - 5)], self.gaps[-1]
+        digits = math.log(max(gap / goal, 3)) if 0 < goal < gap < math.inf else 1.0
+        remaining = math.inf
+        if 0 < gap < earlier:
+            remaining = digits * (passes - before) / math.log(earlier / gap)
+        recipe = recipes.next(self.recipe, min(budget, remaining * recipes.iteration / 2), digits)
+        after = 1 + recipes.iterations(recipe, digits) if recipe.structure == WHOLE else remaining / 2
+        worthwhile = remaining == math.inf or recipe.time < (remaining - after) * recipes.iteration
+        return recipe if worthwhile and recipe.time <= budget else None

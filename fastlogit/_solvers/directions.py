@@ -1,0 +1,186 @@
+"""The solvers. Each turns a point into a step, and the driver does the rest."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.history import History
+from .._kernels.linalg import inner
+from .._kernels.proximal import minimise_model
+from .._objective.costs import hessian_bytes, require_memory
+from .._objective.evaluation import Request, Sketch, Structure
+from .._objective.objective import Objective, Point
+from .curvature import Curvature
+from .preconditioners import Whole
+
+
+class Proposal(NamedTuple):
+    step: np.ndarray
+    gap: float  # The likely distance from the optimum.
+    bound: float  # A cautious one, which decides when to stop.
+
+
+class Solver:
+    is_exact = False  # Whether its steps converge quadratically.
+
+    def first_request(self) -> Request:
+        raise NotImplementedError
+
+    def request(self, goal: float, near: bool) -> Request:
+        """What to evaluate at the next point. `near` says that the fit may end there."""
+        raise NotImplementedError
+
+    def propose(self, point: Point, goal: float) -> Proposal:
+        raise NotImplementedError
+
+    def distrust(self) -> None:
+        """Called when a step led nowhere."""
+
+
+class Newton(Solver):
+    is_exact = True
+
+    def __init__(self, objective: Objective) -> None:
+        other = '"lbfgs" or "newton-cg", which never form' if objective.penalty.is_smooth else None
+        require_memory(
+            hessian_bytes(objective.shape),
+            f'solver="newton" on {objective.shape.unknowns:,} coefficients',
+            f"Use solver={other} it whole." if other else 'Use solver="auto" or "lbfgs".',
+        )
+        self.objective = objective
+        objective.single = False
+
+    def first_request(self) -> Request:
+        return Request(movement=True, diagonal=True, sketch=Sketch(Structure.WHOLE))
+
+    def request(self, goal: float, near: bool) -> Request:
+        return Request(movement=True, sketch=Sketch(Structure.WHOLE))
+
+    def propose(self, point: Point, goal: float) -> Proposal:
+        penalty, sums = self.objective.penalty, point.sums
+        if sums.hessian is None:
+            sums = self.objective.evaluate(point.theta, self.request(goal, True)).sums
+        hessian, sums.hessian = Whole(sums, penalty, factorised=penalty.is_smooth), None
+        if not penalty.is_smooth:
+            step, gap = minimise_model(penalty, hessian.matrix, point.gradient, point.theta, 100 * goal)
+            return Proposal(step, gap, gap)
+        step = -hessian.solve(point.gradient)
+        gap = -inner(point.gradient, step) / 2
+        return Proposal(step, gap, gap + hessian.unseen_gap(point.gradient))
+
+
+class Preconditioned(Solver):
+    """A solver whose steps lean on an approximate Hessian."""
+
+    def __init__(self, curvature: Curvature) -> None:
+        self.curvature, self.objective = curvature, curvature.objective
+        self.gaps: list[float] = []
+
+    def first_request(self) -> Request:
+        return self.curvature.first_request()
+
+    def request(self, goal: float, near: bool) -> Request:
+        return self.curvature.request(goal, near)
+
+    def distrust(self) -> None:
+        self.curvature.is_stale = True
+
+    def direction(self, point: Point, rebuilt: bool, goal: float) -> tuple[np.ndarray, float]:
+        """A step, and the decrease that it should bring."""
+        raise NotImplementedError
+
+    def propose(self, point: Point, goal: float) -> Proposal:
+        curvature = self.curvature
+        step, gap = self.direction(point, curvature.update(point), goal)
+        self.gaps.append(gap)
+        curvature.note(gap)
+        if curvature.is_whole:
+            assert isinstance(curvature.preconditioner, Whole)
+            expected = gap
+        else:
+            # A partial Hessian finds flat directions late. What the last several steps gained
+            # measures the gap before them, which is more than the gap now.
+            gap = expected = max(gap, sum(self.gaps[-2 - len(self.gaps) // 8 :]) / 4)
+        if expected > goal:
+            return Proposal(step, gap, math.inf)
+        bound = expected * curvature.doubt(point) if expected else 0.0
+        if isinstance(curvature.preconditioner, Whole) and self.objective.penalty.is_smooth:
+            bound += curvature.preconditioner.unseen_gap(point.gradient)
+        return Proposal(step, gap, bound)
+
+
+class LBFGS(Preconditioned):
+    def __init__(self, curvature: Curvature) -> None:
+        super().__init__(curvature)
+        shape = self.objective.shape
+        # Each pair costs two sweeps over two vectors; together they may cost half a pass.
+        pairs = shape.pass_time(self.objective.single) / (2.5 * shape.unknowns)
+        self.history = History(shape.unknowns, int(min(max(pairs, 4), 24)))
+
+    def distrust(self) -> None:
+        super().distrust()
+        self.history.clear()
+
+    def direction(self, point: Point, rebuilt: bool, goal: float) -> tuple[np.ndarray, float]:
+        if rebuilt:
+            self.history.clear()
+        gradient = point.gradient
+        solved = self.curvature.preconditioner.solve(gradient)
+        step = self.history.direction(point.step, gradient, solved)
+        decrease, plain = -inner(gradient, step), inner(gradient, solved)
+        if not decrease > 0:
+            self.history.clear()
+            step = -solved
+        # The history may remember curvature that has gone.
+        return step, max(plain if self.curvature.is_whole else plain / 4, decrease) / 2
+
+
+class GradientDescent(Preconditioned):
+    """Nesterov's acceleration, restarted whenever the momentum points uphill."""
+
+    def direction(self, point: Point, rebuilt: bool, goal: float) -> tuple[np.ndarray, float]:
+        gradient = point.gradient
+        solved = self.curvature.preconditioner.solve(gradient)
+        if rebuilt:
+            self.rate, self.run = 1.0, 0
+        elif point.step is None or inner(point.step, point.step) < 0.99 * self.length:
+            self.rate, self.run = self.rate / 2, 0
+        descent = solved * -self.rate
+        step = descent
+        if self.run:
+            velocity = point.step + descent - self.descent
+            if inner(gradient, velocity) < 0:
+                step = descent + self.run / (self.run + 3) * velocity
+            else:
+                self.run = 0
+        self.descent: np.ndarray = descent.copy()
+        self.length: float = inner(step, step)
+        self.run += 1
+        return step, max(inner(gradient, solved), -inner(gradient, step)) / 2
+
+
+class NewtonCG(Preconditioned):
+    """Solves Newton's equations by conjugate gradients, at one pass for each product."""
+
+    def direction(self, point: Point, rebuilt: bool, goal: float) -> tuple[np.ndarray, float]:
+        solve = self.curvature.preconditioner.solve
+        step, residual = np.zeros_like(point.theta), -point.gradient
+        search = solved = solve(residual)
+        size = initial = inner(residual, solved)
+        forcing = min(max(math.sqrt(initial / point.value), 1e-4), 0.05) if initial > 0 else 1
+        for _ in range(250):
+            if size <= forcing * initial:
+                break
+            product = self.objective.hessian_product(point.theta, search)
+            if not (curvature := inner(search, product)) > 1e-12 * size:
+                step = step if step.any() else search
+                break
+            step += size / curvature * search
+            residual -= size / curvature * product
+            solved = solve(residual)
+            size, previous = inner(residual, solved), size
+            search = solved + size / previous * search
+        return step, max(initial, -inner(point.gradient, step)) / 2

@@ -1,0 +1,129 @@
+"""The loop that every solver runs in: line search, stopping, history and status."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels.linalg import inner
+from .._kernels.rules import accepts, has_converged, shrinkage
+from .._objective.evaluation import Request
+from .._objective.objective import Objective, Point
+from .directions import Solver
+from .separation import separating_features
+
+STALL = 1e-7  # A relative gap this small, while scores still move, may mean separation.
+
+
+class Iteration(NamedTuple):
+    """The state of a fit before one of its steps."""
+
+    objective: float
+    gap: float  # The estimated distance of the objective from its optimum.
+    n_passes: int
+
+
+@dataclass(slots=True)
+class Control:
+    """When to stop, and the record of a fit, which may run through several solvers."""
+
+    tol: float
+    max_iter: int
+    polish: bool = False  # Go on to 8 digits in the coefficients.
+    rough: bool = False  # Only a start for another fit: believe every estimate.
+    callback: Callable[[Iteration], object] | None = None
+    history: list[Iteration] = field(default_factory=list)
+
+    @property
+    def iterations_left(self) -> int:
+        return self.max_iter - len(self.history)
+
+    def goal(self, is_exact: bool) -> float:
+        """Newton's last step squares the error, so it may stop sooner."""
+        return min(self.tol, 1e-13 if is_exact else 1e-18) if self.polish else self.tol
+
+
+class Solution(NamedTuple):
+    theta: np.ndarray
+    value: float
+    status: str  # "converged", "separated", "max_iter", "stalled" or "stopped"
+    separating: tuple[int, ...] = ()  # Features, with the intercept as 0.
+    aliased: tuple[int, ...] = ()
+
+
+def minimise(
+    objective: Objective, solver: Solver, point: Point, control: Control, max_iter: int
+) -> Solution:
+    """`point` must hold what `solver.first_request()` asks for."""
+    penalty, tol = objective.penalty, control.goal(solver.is_exact)
+    mean_weight = float(objective.data.class_weights.sum()) / objective.shape.rows
+    previous_gap = least_gap = math.inf
+    failures = fruitless = stalls = 0
+
+    for _ in range(min(max_iter, control.iterations_left)):
+        value = point.value
+        step, gap, bound = solver.propose(point, max(tol, control.tol) * value)
+        control.history.append(Iteration(value, gap, objective.n_passes))
+        if control.callback is not None and control.callback(control.history[-1]):
+            return Solution(point.theta, value, "stopped")
+
+        movement = point.movement if step.any() else 0
+        if control.rough:
+            bound, movement = gap, 0
+        # Rounding may keep the goal out of reach, but not the promise.
+        fruitless, least_gap = (0, gap) if gap < least_gap else (fruitless + 1, least_gap)
+        enough = max(control.tol, 1e-13) if fruitless > 5 or failures else tol
+        if has_converged(bound, value, movement, enough):
+            return Solution(penalty.advance(point.theta, step), value - min(gap, bound), "converged")
+
+        is_stalled = gap <= STALL * value and 0.5 < movement < math.inf
+        if (is_stalled or value < 1e-3 * mean_weight) and not control.rough:
+            stalls += is_stalled
+            for direction in (step, point.theta):
+                if features := separating_features(objective, direction):
+                    return Solution(point.theta, value, "separated", features)
+            if stalls > 1:  # An outlier's score climbs by 1 a step until its curvature is gone.
+                step *= min(stalls, 8)
+                solver.distrust()
+
+        next_gap = gap * min(gap / previous_gap, 1) if 0 < previous_gap < math.inf else gap
+        near = not control.rough and (
+            next_gap <= 4 * tol * value or (gap <= STALL * value and 2 * next_gap > gap and len(control.history) % 4 == 0) or fruitless > 4
+        )
+        previous_gap = gap
+        request = solver.request(tol * value, near)
+        if (reached := search_line(objective, point, step, request)) is not None:
+            point, failures = reached, 0
+            continue
+        if (failures := failures + 1) > 2:
+            return Solution(point.theta, value, "stalled")
+        objective.single = False
+        solver.distrust()
+        point = objective.evaluate(point.theta, solver.request(tol * value, True))
+        point.movement = movement
+    return Solution(point.theta, point.value, "max_iter")
+
+
+def search_line(
+    objective: Objective, point: Point, step: np.ndarray, request: Request
+) -> Point | None:
+    """The point at the end of `step`, or of the first shorter step that goes downhill."""
+    penalty, fraction, length = objective.penalty, 1.0, 1.0
+    with np.errstate(all="ignore"):
+        for _ in range(30):
+            theta, length = penalty.advance(point.theta, step, fraction), length * fraction
+            trial = objective.evaluate(theta, request, step)
+            corners = penalty.l1_change(point.theta, step)
+            slope = inner(point.gradient, step) + corners
+            ends = point.value, slope, trial.value, inner(trial.gradient, step) + corners
+            if accepts(*ends, objective.noise):
+                trial.movement /= length
+                return trial
+            if not slope < 0:
+                break
+            fraction, request = shrinkage(*ends), request._replace(sketch=None)
+    return None

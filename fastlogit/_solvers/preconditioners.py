@@ -1,0 +1,95 @@
+"""Approximations M of the penalised Hessian. Each can solve M x = g."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .._kernels.diagonal import centre_moments, solve_centred
+from .._kernels.linalg import cholesky, cholesky_solve
+from .._kernels.threads import map_reduce
+from .._objective.evaluation import Evaluation
+from .._objective.penalty import Penalty
+
+
+class Preconditioner:
+    diagonal: np.ndarray  # The loss's part of M's diagonal, shaped as the coefficients.
+    smallest_pivot = 1.0  # Relative; zero if a direction has no curvature.
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Diagonal(Preconditioner):
+    def __init__(self, sums: Evaluation, penalty: Penalty) -> None:
+        assert sums.diagonal is not None
+        self.penalty, self.diagonal = penalty, sums.diagonal
+        self.means, self.inverses = centre_moments(penalty, sums.first, sums.diagonal)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        return solve_centred(self.penalty, self.means, self.inverses, gradient)
+
+
+class Blocks(Preconditioner):
+    """Ignores the coupling between classes. A single block is shared, at each class's scale."""
+
+    def __init__(self, sums: Evaluation, penalty: Penalty, threads: int | None) -> None:
+        assert sums.hessian is not None and sums.diagonal is not None
+        self.penalty, self.factors, self.scales = penalty, sums.hessian, 1.0
+        self.diagonal = self.factors.diagonal(axis1=1, axis2=2).T.copy()
+        pinned = np.zeros(penalty.shape, bool) if penalty.pinned is None else penalty.pinned
+        if len(self.factors) == 1:
+            shares = np.maximum(sums.diagonal[0] / (sums.diagonal[0].sum() or 1), 1e-12)
+            self.factors /= len(shares)
+            self.diagonal = self.diagonal * shares
+            self.scales, pinned = 1 / (len(shares) * shares[:, None]), pinned.all(1, keepdims=True)
+
+        def factorise(k: int) -> float:
+            block, held = self.factors[k], np.flatnonzero(pinned[:, k])
+            block[held] = block[:, held] = 0
+            block.flat[:: len(block) + 1] += penalty.l2 + pinned[:, k]
+            dropped, smallest = cholesky(block)
+            return 0.0 if dropped else smallest
+
+        threads = threads if self.factors.size > 100_000 else 1
+        self.smallest_pivot = map_reduce(factorise, range(len(self.factors)), threads, min)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        by_class = np.multiply(gradient.T, self.scales, order="C")
+        cholesky_solve(self.factors, by_class)
+        solved = np.ascontiguousarray(by_class.T)
+        self.penalty.centre_classes(solved)
+        return solved
+
+
+class Whole(Preconditioner):
+    def __init__(self, sums: Evaluation, penalty: Penalty, factorised: bool = True) -> None:
+        assert sums.hessian is not None
+        width = penalty.shape[1]
+        own_pairs = [k * width - k * (k - 1) // 2 for k in range(width)]
+        self.penalty = penalty
+        self.diagonal = sums.hessian.diagonal(axis1=1, axis2=2)[own_pairs].T
+        self.matrix = penalty.assemble(sums.hessian)
+        self.dropped = np.empty(0, np.intp)
+        if factorised:
+            self.factor = self.matrix if penalty.is_smooth else self.matrix.copy()
+            dropped, self.smallest_pivot = cholesky(self.factor)
+            if dropped:
+                self.dropped, self.smallest_pivot = np.flatnonzero(self.factor.diagonal() == 0), 0.0
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        solved = gradient.copy()
+        cholesky_solve(self.factor, solved)
+        self.penalty.centre_classes(solved)
+        return solved
+
+    def unseen_gap(self, gradient: np.ndarray) -> float:
+        """A lower bound on what is left to gain in the directions that `solve` cannot see."""
+        if not len(self.dropped):
+            return 0.0
+        curvature = (self.diagonal + self.penalty.l2[:, None]).flat[self.dropped]
+        slopes = gradient.flat[self.dropped]
+        if slopes[curvature == 0].any():
+            return math.inf
+        return float((slopes**2 / np.where(curvature > 0, curvature, 1)).sum())

@@ -1,0 +1,93 @@
+"""Which approximation of the Hessian is worth its price."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from .._objective.costs import CALL, cholesky_time, hessian_bytes, memory_limit
+from .._objective.evaluation import Structure
+from .._objective.objective import Objective
+
+DIAGONAL, SHARED, BLOCKS, WHOLE = Structure
+
+
+class Recipe(NamedTuple):
+    structure: Structure
+    rows: int  # In each block's sketch.
+    time: float
+
+
+class Recipes:
+    """The preconditioners that fit in memory, and what they cost."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.shape = shape = objective.shape
+        self.iteration = shape.iteration_time(objective.single)
+        self.gram = shape.gram_time(objective.single_sketches)
+        room = memory_limit() / 4
+        self.structures = [DIAGONAL]
+        if shape.width > 1 and objective.penalty.is_smooth:
+            self.structures += [SHARED] * (32 * shape.size**2 < room)
+            self.structures += [BLOCKS] * (shape.width * (24 * shape.size**2 + 4 * shape.rows) < room)
+        self.structures += [WHOLE] * (hessian_bytes(shape) < room)
+
+    def dimension(self, structure: Structure) -> int:
+        return self.shape.unknowns if structure == WHOLE else self.shape.size
+
+    def prices(self, structure: Structure) -> tuple[float, float]:
+        """(fixed, for each row)"""
+        shape, take = self.shape, self.shape.take_time()
+        survey = 2 * CALL + shape.rows * (3 + 0.05 * shape.dense)
+        if structure == DIAGONAL:
+            return self.iteration, 0
+        if structure == SHARED:
+            return survey + cholesky_time(shape.size), self.gram + take
+        if structure == BLOCKS:
+            fixed = CALL + 2 * shape.rows + cholesky_time(shape.size) / 2
+            return survey + shape.width * fixed, shape.width * (self.gram + take)
+        return survey + cholesky_time(shape.unknowns), shape.pairs * self.gram + take
+
+    def make(self, structure: Structure, rows: float) -> Recipe:
+        """A sketch of most of the rows saves too little, so it becomes exact."""
+        fixed, per_row = self.prices(structure)
+        rows = self.shape.rows if rows > 0.6 * self.shape.rows else int(rows)
+        return Recipe(structure, rows, fixed + rows * per_row)
+
+    def least(self, structure: Structure) -> Recipe:
+        return self.make(structure, (2 if structure == BLOCKS else 4) * self.dimension(structure) + 200)
+
+    def iterations(self, recipe: Recipe, digits: float) -> float:
+        """To shrink the gap by exp(digits), with a sketch of the whole Hessian."""
+        rows = recipe.rows if recipe.rows < self.shape.rows else max(recipe.rows, 1e9)
+        return digits / min(math.log(max(rows / self.shape.unknowns, 1.5)), 7)
+
+    def best(self, structure: Structure, budget: float, digits: float) -> Recipe:
+        """The size of sketch at which more rows would cost more than the passes that they save."""
+        recipe = self.least(structure)
+        while recipe.rows < self.shape.rows:
+            larger = self.make(structure, 1.4 * recipe.rows)
+            if structure == WHOLE:
+                saved = self.iterations(recipe, digits) - self.iterations(larger, digits)
+            else:  # The neglected coupling between classes soon dominates the error.
+                saved = 8 * self.shape.size / recipe.rows
+            if larger.time > budget or larger.time - recipe.time > saved * self.iteration:
+                break
+            recipe = larger
+        return recipe
+
+    def first(self, highest: Structure) -> Recipe:
+        budget = self.iteration * (10 if self.shape.dense else 4)
+        affordable = (s for s in self.structures if s <= highest and self.least(s).time <= budget)
+        return self.best(max(affordable, default=DIAGONAL), budget, 16)
+
+    def next(self, current: Recipe, budget: float, digits: float) -> Recipe:
+        """The best within the budget. It is never poorer than `current`, and so may exceed it."""
+        structure = max(
+            s for s in self.structures if s == current.structure or self.least(s).time <= budget
+        )
+        structure = max(structure, current.structure)
+        recipe = self.best(structure, budget, digits)
+        if structure == current.structure and recipe.rows < 1.3 * current.rows:
+            return self.make(structure, 1.3 * current.rows)
+        return recipe

@@ -1,0 +1,52 @@
+"""Proves that no finite optimum exists, by a direction along which no row's loss rises."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._data.targets import all_shares
+from .._kernels.predict import Output
+from .._objective.batch import Batch
+from .._objective.objective import Objective
+
+
+def separating_features(objective: Objective, direction: np.ndarray) -> tuple[int, ...]:
+    """The features that carry `direction`, if it separates the classes; otherwise none."""
+    penalty = objective.penalty
+    allowed = penalty.unpenalised()[:, None]
+    if not allowed[1:].any() and objective.data.class_weights.all():
+        return ()
+    if not penalty.is_smooth:
+        allowed = allowed & np.isinf(np.where(direction > 0, penalty.upper[:, None], penalty.lower[:, None]))
+    direction = np.where(allowed, direction, 0.0)
+    spread = abs(direction[:, 0]) if direction.shape[1] == 1 else np.ptp(direction, axis=1)
+    effects = spread * objective.extents
+    direction[effects < 1e-5 * effects.max()] = 0  # What is left of the part that converges.
+    gaining, losing = objective.data.reduce(_count_rows, direction)
+    if losing or not gaining:
+        return ()
+    largest = effects[1:].max(initial=0)
+    if largest < 1e-5 * effects[0]:
+        return (0,)
+    order = np.argsort(-effects, kind="stable")
+    return tuple(int(j) for j in order if j and effects[j] >= 0.05 * largest)
+
+
+def _count_rows(batch: Batch, direction: np.ndarray) -> np.ndarray:
+    """How many rows gain along the direction, and how many lose by more than rounding."""
+    counts, squares = np.zeros(2, int), np.square(abs(direction).max(axis=1, keepdims=True))
+    for rows in batch.design.chunks(batch.width + 2):
+        part = batch.take(rows)
+        changes = part.design.apply(direction, threads=batch.threads)[0]
+        terms = part.design.apply(squares, Output.SQUARED_SCORES, threads=batch.threads)[0]
+        if batch.width == 1:
+            changes = np.hstack([np.zeros_like(changes), changes])
+        if part.labels is not None:
+            own = changes[np.arange(len(changes)), part.labels]
+        else:
+            own = np.where(all_shares(part.shares) > 0, changes, np.inf).min(axis=1)
+        counted = True if part.weights is None else part.weights > 0
+        rounding = 1e-6 * np.minimum(np.sqrt(terms[:, 0]), 1)
+        counts[0] += (counted & (own - changes.min(axis=1) > rounding)).sum()
+        counts[1] += (counted & (changes.max(axis=1) - own > rounding)).sum()
+    return counts

@@ -1,0 +1,93 @@
+/* From scores to loss, residuals and curvature. No formula subtracts a probability from 1,
+ * so rows that are fitted almost perfectly keep their relative accuracy. */
+#ifndef FASTLOGIT_LINKS_H
+#define FASTLOGIT_LINKS_H
+
+#include "special.h"
+
+static double binary_link(const fl_block *block) {
+    const real *scores = block->scores, *targets = block->targets, *weights = block->weights;
+    real *residuals = block->residuals, *curvature = block->curvature;
+    ptrdiff_t rows = block->rows;
+    /* Two short loops overlap their iterations better than one long one. */
+    for (ptrdiff_t r = 0; r < rows; r += LANES)
+        store(curvature + r, exp_flushed(-magnitude(load(scores + r))));
+    vec loss = {0};
+    for (ptrdiff_t r = 0; r < rows; r += LANES) {
+        vec z = load(scores + r), y = load(targets + r), w = load(weights + r);
+        vec e = load(curvature + r), likely = 1 / (1 + e), unlikely = e * likely;
+        vec against = choose(z > 0, 1 - y, y), miss = against - unlikely;
+        loss += w * (log1p_positive(e) + against * magnitude(z));
+        store(residuals + r, w * choose(z > 0, miss, -miss));
+        store(curvature + r, w * likely * unlikely);
+    }
+    return sum_lanes(loss);
+}
+
+INLINE vec share_of(const real *targets, int has_shares, ptrdiff_t k, ptrdiff_t ld) {
+    if (has_shares) return load(targets + k * ld);
+    return choose(load(targets) == (real)k, splat(1), splat(0));
+}
+
+INLINE double softmax_link(fl_block block, int has_shares) {
+    ptrdiff_t classes = block.classes, ld = block.ld;
+    vec loss = {0};
+    for (ptrdiff_t r = 0; r < block.rows; r += LANES) {
+        real *z = (real *)block.scores + r;
+        const real *targets = (const real *)block.targets + r;
+        vec top = largest_across(z, classes, ld), shortfall = {0};
+        exp_sum sum = {{0}, {0}};
+        for (ptrdiff_t k = 0; k < classes; k++) {
+            vec gap = load(z + k * ld) - top;
+            shortfall -= share_of(targets, has_shares, k, ld) * gap;
+            store(z + k * ld, add_term(&sum, gap == 0, exp_flushed(gap)));
+        }
+        vec w = load((const real *)block.weights + r), others = all_but_one(sum);
+        vec factor = 1 / (1 + others);
+        loss += w * (log1p_positive(others) + shortfall);
+        for (ptrdiff_t k = 0; k < classes; k++) {
+            vec term = load(z + k * ld), y = share_of(targets, has_shares, k, ld);
+            vec p = term * factor, not_p = (others + (1 - term)) * factor;
+            store(z + k * ld, p);
+            store((real *)block.residuals + k * ld + r, w * (p * (1 - y) - not_p * y));
+            store((real *)block.curvature + k * ld + r, w * p * not_p);
+        }
+    }
+    return sum_lanes(loss);
+}
+
+static double apply_link(const fl_block *block) {
+    if (block->classes == 1) return binary_link(block);
+    return block->has_shares ? softmax_link(*block, 1) : softmax_link(*block, 0);
+}
+
+static double respond(const fl_block *block, void *changes) {
+    ptrdiff_t classes = block->classes, ld = block->ld;
+    vec movement = {0};
+    for (ptrdiff_t r = 0; r < block->rows; r += LANES) {
+        real *change = (real *)changes + r;
+        const real *p = (const real *)block->scores + r;
+        vec w = load((const real *)block->weights + r), mean = {0};
+        if (classes > 1)
+            for (ptrdiff_t k = 0; k < classes; k++) mean += load(p + k * ld) * load(change + k * ld);
+        for (ptrdiff_t k = 0; k < classes; k++) {
+            vec h = load((const real *)block->curvature + k * ld + r);
+            vec relative = load(change + k * ld) - mean;
+            movement = larger(choose(h > 0, magnitude(relative), splat(0)), movement);
+            store(change + k * ld, relative * (classes > 1 ? w * load(p + k * ld) : h));
+        }
+    }
+    return largest_lane(movement);
+}
+
+static void cross_curvature(const fl_block *block, ptrdiff_t k, ptrdiff_t l, void *out) {
+    const real *p = block->scores, *w = block->weights;
+    const real *first = p + k * block->ld, *second = p + l * block->ld;
+    const real smallest = FL_BITS == 64 ? (real)1e-280 : (real)1e-28; /* Clear of subnormals. */
+    for (ptrdiff_t r = 0; r < block->rows; r += LANES) {
+        vec both = load(first + r) * load(second + r);
+        store((real *)out + r, -load(w + r) * choose(both < smallest, splat(0), both));
+    }
+}
+
+#endif

@@ -1,0 +1,122 @@
+/* The SIMD block primitives: one table per instruction set and arithmetic type.
+ *
+ * `void *` arrays hold the table's arithmetic type, and `ld*` strides count its items.
+ * "Padded" arrays may be read and written up to the next multiple of FL_PAD items. */
+#ifndef FASTLOGIT_PRIMITIVES_H
+#define FASTLOGIT_PRIMITIVES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define FL_PAD 16       /* The most lanes in any vector. */
+#define FL_GRAM_LINES 4 /* Lines of scratch that `gram` needs. */
+
+typedef enum {
+    FL_BOOL, FL_INT8, FL_INT16, FL_INT32, FL_INT64, FL_UINT8, FL_UINT16, FL_UINT32, FL_UINT64,
+    FL_FLOAT16, FL_FLOAT32, FL_FLOAT64, FL_LONG_DOUBLE
+} fl_type;
+
+typedef enum { FL_SIGMOID, FL_LOG_SIGMOID, FL_SOFTPLUS, FL_LOGIT, FL_ODDS } fl_function;
+typedef enum { FL_LOGSUMEXP, FL_SOFTMAX, FL_LOG_SOFTMAX } fl_normaliser;
+
+/* Numbers as the user holds them. Strides are in bytes, and nothing need be aligned. */
+typedef struct {
+    const char *data;
+    fl_type type;
+    int swapped_size; /* The item size if the byte order is foreign, else 0. */
+    ptrdiff_t lines, length, line_stride, item_stride;
+} fl_source;
+
+/* The large operand of a product, in lines of contiguous items. */
+typedef struct {
+    const void *data;
+    ptrdiff_t lines, length, ld;
+    int squared;     /* Use the square of each item. */
+    ptrdiff_t ahead; /* Prefetch this many bytes past each load; 0 for none. */
+} fl_matrix;
+
+/* Where a product is added. */
+typedef struct {
+    void *data;
+    ptrdiff_t ld;
+    int is_double; /* Float32 blocks are summed into float64. */
+} fl_sum;
+
+/* CSR rows. Categorical codes are the case of no `starts` and no `values`. */
+typedef struct {
+    const void *starts, *indices, *values;
+    int wide_starts, wide_indices, wide_values; /* 64 bits rather than 32 */
+    ptrdiff_t per_row;                          /* Entries in a row, without `starts`. */
+} fl_sparse;
+
+/* A block of rows on its way through the link. Arrays are (classes, ld) and padded, with zero
+ * weights in the padding. One class stands for the binary model. */
+typedef struct {
+    ptrdiff_t rows, classes, ld;
+    void *scores;        /* Softmax leaves its probabilities here. */
+    const void *targets; /* One line of class indices, or the share of each class. */
+    int has_shares;
+    const void *weights; /* One line. */
+    void *residuals;     /* weight * (probability - target) */
+    void *curvature;     /* weight * probability * (1 - probability) */
+} fl_block;
+
+typedef struct {
+    size_t item_size;
+    fl_type type;
+
+    /* out[i][j] = (source[i][j] - centre) * scale. Both are indexed by i if `by_line`, else by j.
+     * They are given together or not at all. */
+    void (*convert)(const fl_source *source, const double *centre, const double *scale,
+                    int by_line, void *out, ptrdiff_t ldo);
+    /* out[j][i] = x[i][j]; out is padded. */
+    void (*transpose)(const fl_matrix *x, void *out, ptrdiff_t ldo);
+
+    double (*dot)(const void *a, const void *b, ptrdiff_t n);
+    /* y += a * x */
+    void (*add_scaled)(void *y, double a, const void *x, ptrdiff_t n);
+    /* out[i][j] += sum_k a[i][k] * x[j][k], for i < m */
+    void (*dots)(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *x, fl_sum out);
+    /* out[i][j] += sum_k a[i][k] * x[k][j], for i < m */
+    void (*combine)(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *x, fl_sum out);
+    /* out[i][j] += sum_k weights[k] * x[i][k] * x[j][k], for j >= i. Entries just under the
+     * diagonal are spoiled. x and weights are padded; scratch is (FL_GRAM_LINES, x->ld). */
+    void (*gram)(const void *weights, const fl_matrix *x, void *scratch, fl_sum out);
+
+    /* scores[k][r] += sum_j x[first + r][j] * coef[j][k]. Sparse products are float64 only. */
+    void (*sparse_scores)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
+                          const double *coef, ptrdiff_t classes, double *scores, ptrdiff_t ld);
+    /* sums[j][k] += sum_r x[first + r][j] * factors[k][r] */
+    void (*sparse_sums)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
+                        const double *factors, ptrdiff_t classes, ptrdiff_t ld, double *sums);
+    /* out[i][j] += sum_r weights[r] * x[first + r][i] * x[first + r][j], for j >= i */
+    void (*sparse_gram)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, const double *weights,
+                        double *out, ptrdiff_t ldo);
+
+    /* Fills residuals and curvature, and returns the loss. */
+    double (*link)(const fl_block *block);
+    /* After `link`: turns changes of the scores into the changes of the residuals that they cause,
+     * and returns the largest change of a log-probability's score that has curvature. */
+    double (*respond)(const fl_block *block, void *changes);
+    /* After `link`: out = -weight * probability[k] * probability[l], the Hessian's cross term. */
+    void (*cross_curvature)(const fl_block *block, ptrdiff_t k, ptrdiff_t l, void *out);
+
+    void (*map)(fl_function function, const void *x, ptrdiff_t n, void *out);
+    /* In place over the first axis of padded (classes, ld); log-sum-exp lands in the first line. */
+    void (*normalise_across)(fl_normaliser kind, void *z, ptrdiff_t classes, ptrdiff_t rows,
+                             ptrdiff_t ld);
+    /* Over one contiguous line. out has n items, or one for log-sum-exp. */
+    void (*normalise_along)(fl_normaliser kind, const void *z, ptrdiff_t n, void *out);
+} fl_primitives;
+
+typedef struct {
+    const char *name;
+    const fl_primitives *float32, *float64;
+} fl_instruction_set;
+
+#define FL_MAX_INSTRUCTION_SETS 3
+
+/* Lists the sets that this processor runs, slowest first, and returns their number. */
+int fl_supported(fl_instruction_set sets[FL_MAX_INSTRUCTION_SETS]);
+
+#endif

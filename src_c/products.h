@@ -1,0 +1,191 @@
+/* Dense block products. `dots` runs its vectors along the sum and `combine` across it, so between
+ * them they give scores and gradients for both layouts of X. Each works in tiles of accumulators
+ * whose shape is a compile-time constant, which keeps them in registers. */
+#ifndef FASTLOGIT_PRODUCTS_H
+#define FASTLOGIT_PRODUCTS_H
+
+#include "vector.h"
+
+#if REGISTERS == 32
+#define TILE_HEIGHT 6
+#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#else
+#define TILE_HEIGHT 3
+#define EACH_HEIGHT(X) X(1) X(2) X(3)
+#endif
+#define MAX_WIDTH 8
+#define TILE_WIDTH(height) ((height) == 1 ? MAX_WIDTH : 4)
+#define LINE_VECTORS (512 / VECTOR_BITS) /* Vectors in a cache line. */
+
+static double dot(const void *first, const void *second, ptrdiff_t n) {
+    const real *a = first, *b = second;
+    vec sums[4] = {{0}};
+    ptrdiff_t k = 0;
+    for (; k + 4 * LANES <= n; k += 4 * LANES)
+        UNROLLED for (int i = 0; i < 4; i++) sums[i] += load(a + k + i * LANES) * load(b + k + i * LANES);
+    for (; k < n; k += LANES)
+        sums[0] += load_first(a + k, MIN(LANES, n - k)) * load_first(b + k, MIN(LANES, n - k));
+    return sum_lanes(sums[0] + sums[1] + (sums[2] + sums[3]));
+}
+
+static void add_scaled(void *target, double a, const void *source, ptrdiff_t n) {
+    real *restrict y = target;
+    const real *restrict x = source;
+    for (ptrdiff_t k = 0; k < n; k++) y[k] += (real)a * x[k];
+}
+
+/* The height of the next tile: m lines are split evenly, because a low tile is a slow one. */
+INLINE ptrdiff_t tile_height(ptrdiff_t m) {
+    ptrdiff_t tiles = (m + TILE_HEIGHT - 1) / TILE_HEIGHT;
+    return (m + tiles - 1) / tiles;
+}
+
+INLINE fl_sum sum_at(fl_sum sum, ptrdiff_t i, ptrdiff_t j) {
+    sum.data = (char *)sum.data + (i * sum.ld + j) * (sum.is_double ? sizeof(double) : sizeof(real));
+    return sum;
+}
+
+/* out[i][j...] += n values, where a constant n = `full` is the usual case. */
+INLINE void add_to(fl_sum out, ptrdiff_t i, ptrdiff_t j, const real *restrict values, int full,
+                   ptrdiff_t n) {
+    if (FL_BITS == 64 || out.is_double) {
+        double *restrict to = (double *)out.data + i * out.ld + j;
+        if (n == full) for (int l = 0; l < full; l++) to[l] += values[l];
+        else for (int l = 0; l < full - 1 && l < n; l++) to[l] += values[l];
+    } else {
+        real *restrict to = (real *)out.data + i * out.ld + j;
+        if (n == full) for (int l = 0; l < full; l++) to[l] += values[l];
+        else for (int l = 0; l < full - 1 && l < n; l++) to[l] += values[l];
+    }
+}
+
+INLINE void dots_step(int height, int width, vec *sums, const real *a, ptrdiff_t lda,
+                      const real *const *lines, ptrdiff_t k, ptrdiff_t n, int squared) {
+    vec left[TILE_HEIGHT];
+    UNROLLED for (int i = 0; i < height; i++)
+        left[i] = n == LANES ? load(a + i * lda + k) : load_first(a + i * lda + k, n);
+    UNROLLED for (int j = 0; j < width; j++) {
+        vec right = n == LANES ? load(lines[j] + k) : load_first(lines[j] + k, n);
+        if (squared) right *= right;
+        UNROLLED for (int i = 0; i < height; i++) sums[i * width + j] += left[i] * right;
+    }
+}
+
+INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, int squared,
+                       fl_sum out) {
+    const int width = TILE_WIDTH(height);
+    for (ptrdiff_t first = 0; first < x.lines; first += width) {
+        ptrdiff_t valid = MIN(width, x.lines - first), k = 0;
+        const real *lines[MAX_WIDTH];
+        UNROLLED for (int j = 0; j < width; j++)
+            lines[j] = (const real *)x.data + (first + MIN(j, valid - 1)) * x.ld;
+        vec sums[TILE_HEIGHT * 4];
+        UNROLLED for (int i = 0; i < height * width; i++) sums[i] = (vec){0};
+        for (; k + LANES <= x.length; k += LANES) {
+            if (x.ahead && k / LANES % LINE_VECTORS == 0)
+                UNROLLED for (int j = 0; j < width; j++) prefetch(lines[j] + k, x.ahead);
+            dots_step(height, width, sums, a, lda, lines, k, LANES, squared);
+        }
+        if (k < x.length)
+            dots_step(height, width, sums, a, lda, lines, k, (x.length - k) % LANES, squared);
+
+        /* Each round halves the lanes that a sum is spread over, and packs two vectors in one. */
+        int count = height * width;
+        UNROLLED for (int spread = LANES; spread > 1; spread /= 2) {
+            UNROLLED for (int i = 0; i < TILE_HEIGHT * 2; i++) {
+                if (2 * i >= count) continue;
+                vec u = sums[2 * i], v = sums[MIN(2 * i + 1, count - 1)];
+                sums[i] = evens(u, v) + odds(u, v);
+            }
+            count = (count + 1) / 2;
+        }
+        real totals[TILE_HEIGHT * 4 + LANES];
+        UNROLLED for (int i = 0; i * LANES < height * width; i++) store(totals + i * LANES, sums[i]);
+        UNROLLED for (int i = 0; i < height; i++)
+            add_to(out, i, first, totals + i * width, width, valid);
+    }
+}
+
+static void dots(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *matrix, fl_sum out) {
+    fl_matrix x = *matrix;
+    for (ptrdiff_t i = 0, height; i < m; i += height, x.ahead = 0) {
+        const real *left = (const real *)a + i * lda;
+        switch (height = tile_height(m - i)) {
+#define CASE(h)                                                          \
+    case h:                                                              \
+        if (x.squared) dots_tiles(h, left, lda, x, 1, sum_at(out, i, 0)); \
+        else dots_tiles(h, left, lda, x, 0, sum_at(out, i, 0));          \
+        break;
+            EACH_HEIGHT(CASE)
+#undef CASE
+        }
+    }
+}
+
+/* `width` vectors of x's columns, of which the last holds `last` items. */
+INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl_matrix x,
+                         ptrdiff_t last, fl_sum out) {
+    vec sums[TILE_HEIGHT][MAX_WIDTH];
+    UNROLLED for (int i = 0; i < height; i++)
+        UNROLLED for (int j = 0; j < width; j++) sums[i][j] = (vec){0};
+    for (ptrdiff_t k = 0; k < x.lines; k++) {
+        const real *line = (const real *)x.data + k * x.ld;
+        vec right[MAX_WIDTH];
+        if (x.ahead)
+            UNROLLED for (int j = 0; j < width; j += LINE_VECTORS) prefetch(line + j * LANES, x.ahead);
+        UNROLLED for (int j = 0; j < width; j++) {
+            int whole = j < width - 1 || (VECTOR_BITS < 512 && last == LANES);
+            right[j] = whole ? load(line + j * LANES) : load_first(line + j * LANES, last);
+        }
+        if (x.squared) UNROLLED for (int j = 0; j < width; j++) right[j] *= right[j];
+        UNROLLED for (int i = 0; i < height; i++)
+            UNROLLED for (int j = 0; j < width; j++) sums[i][j] += a[i * lda + k] * right[j];
+    }
+    UNROLLED for (int i = 0; i < height; i++)
+        UNROLLED for (int j = 0; j < width; j++) {
+            real totals[LANES];
+            store(totals, sums[i][j]);
+            add_to(out, i, j * LANES, totals, LANES, j < width - 1 ? LANES : last);
+        }
+}
+
+static void combine(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *matrix,
+                    fl_sum out) {
+    ptrdiff_t vectors = (matrix->length + LANES - 1) / LANES, widest = TILE_WIDTH(m);
+    for (ptrdiff_t done = 0, width; done < vectors; done += width) {
+        ptrdiff_t tiles = (vectors - done + widest - 1) / widest;
+        width = (vectors - done + tiles - 1) / tiles;
+        ptrdiff_t last = MIN(LANES, matrix->length - (done + width - 1) * LANES);
+        fl_matrix x = *matrix;
+        x.data = (const real *)x.data + done * LANES;
+        for (ptrdiff_t i = 0, height; i < m; i += height, x.ahead = 0) {
+            const real *left = (const real *)a + i * lda;
+            fl_sum corner = sum_at(out, i, done * LANES);
+            height = tile_height(m - i);
+            switch (height * 16 + width) {
+#define CASE(h, w) \
+    case h * 16 + w: combine_tile(h, w, left, lda, x, last, corner); break;
+#define CASES(h) CASE(h, 1) CASE(h, 2) CASE(h, 3) CASE(h, 4)
+                EACH_HEIGHT(CASES) CASE(1, 5) CASE(1, 6) CASE(1, 7) CASE(1, 8)
+#undef CASES
+#undef CASE
+            }
+        }
+    }
+}
+
+static void gram(const void *weights, const fl_matrix *x, void *scratch, fl_sum out) {
+    ptrdiff_t ld = x->ld, length = (x->length + LANES - 1) / LANES * LANES;
+    for (ptrdiff_t i = 0, height; i < x->lines; i += height) {
+        const real *lines = (const real *)x->data + i * ld;
+        height = MIN(MIN(FL_GRAM_LINES, TILE_HEIGHT), x->lines - i);
+        for (ptrdiff_t l = 0; l < height; l++)
+            for (ptrdiff_t k = 0; k < length; k += LANES)
+                store((real *)scratch + l * ld + k,
+                      load((const real *)weights + k) * load(lines + l * ld + k));
+        fl_matrix later = {lines, x->lines - i, length, ld, 0, 0};
+        dots(height, scratch, ld, &later, sum_at(out, i, i));
+    }
+}
+
+#endif

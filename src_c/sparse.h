@@ -1,0 +1,146 @@
+/* Sparse block products. Coefficients are (columns, classes), so vectors run across classes. */
+#ifndef FASTLOGIT_SPARSE_H
+#define FASTLOGIT_SPARSE_H
+
+#include "vector.h"
+
+#define CLASS_VECTORS 4 /* Vectors of classes that stay in registers along a row. */
+
+typedef enum { ONES, FLOATS, DOUBLES } value_kind;
+
+/* The rows of one call. The first three fields are constants in each inlined copy. */
+typedef struct {
+    int wide_indices;
+    value_kind kind;
+    int squared;
+    fl_sparse x;
+    ptrdiff_t first, rows, classes, ld;
+} sparse_job;
+
+INLINE ptrdiff_t integer_at(const void *array, int wide, ptrdiff_t i) {
+    return wide ? ((const int64_t *)array)[i] : ((const int32_t *)array)[i];
+}
+
+INLINE ptrdiff_t row_start(sparse_job job, ptrdiff_t r) {
+    r += job.first;
+    return job.x.starts ? integer_at(job.x.starts, job.x.wide_starts, r) : r * job.x.per_row;
+}
+
+INLINE ptrdiff_t column_at(sparse_job job, ptrdiff_t e) {
+    return integer_at(job.x.indices, job.wide_indices, e);
+}
+
+INLINE double value_at(sparse_job job, ptrdiff_t e) {
+    if (job.kind == ONES) return 1;
+    double value = job.kind == DOUBLES ? ((const double *)job.x.values)[e]
+                                       : ((const float *)job.x.values)[e];
+    return job.squared ? value * value : value;
+}
+
+INLINE void binary_scores(sparse_job job, const double *coef, double *scores) {
+    for (ptrdiff_t r = 0; r < job.rows; r++) {
+        ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1);
+        double even = 0, odd = 0;
+        for (; e + 1 < end; e += 2) {
+            even += value_at(job, e) * coef[column_at(job, e)];
+            odd += value_at(job, e + 1) * coef[column_at(job, e + 1)];
+        }
+        if (e < end) even += value_at(job, e) * coef[column_at(job, e)];
+        scores[r] += even + odd;
+    }
+}
+
+INLINE void binary_sums(sparse_job job, const double *factors, double *sums) {
+    for (ptrdiff_t r = 0; r < job.rows; r++) {
+        double factor = factors[r];
+        for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++)
+            sums[column_at(job, e)] += value_at(job, e) * factor;
+    }
+}
+
+/* One row against n classes, in `vectors` vectors. */
+INLINE void class_run(sparse_job job, int is_sum, int vectors, ptrdiff_t n, ptrdiff_t r,
+                      const double *from, double *to) {
+    double buffer[CLASS_VECTORS * LANES] = {0};
+    vec row[CLASS_VECTORS];
+    ptrdiff_t last = n - (vectors - 1) * LANES;
+    if (is_sum) for (ptrdiff_t k = 0; k < n; k++) buffer[k] = from[k * job.ld + r];
+    UNROLLED for (int v = 0; v < vectors; v++) row[v] = load(buffer + v * LANES);
+    for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++) {
+        double value = value_at(job, e);
+        ptrdiff_t at = column_at(job, e) * job.classes;
+        UNROLLED for (int v = 0; v < vectors; v++, at += LANES) {
+            const double *column = (is_sum ? to : from) + at;
+            vec held = v < vectors - 1 ? load(column) : load_first(column, last);
+            if (!is_sum) row[v] += value * held;
+            else if (v < vectors - 1) store(to + at, held + value * row[v]);
+            else store_first(to + at, held + value * row[v], last);
+        }
+    }
+    if (is_sum) return;
+    UNROLLED for (int v = 0; v < vectors; v++) store(buffer + v * LANES, row[v]);
+    for (ptrdiff_t k = 0; k < n; k++) to[k * job.ld + r] += buffer[k];
+}
+
+INLINE void sparse_product(sparse_job job, int is_sum, const double *from, double *to) {
+    if (job.classes == 1) {
+        if (is_sum) binary_sums(job, from, to);
+        else binary_scores(job, from, to);
+        return;
+    }
+    for (ptrdiff_t r = 0; r < job.rows; r++)
+        for (ptrdiff_t k = 0; k < job.classes; k += CLASS_VECTORS * LANES) {
+            ptrdiff_t n = MIN(CLASS_VECTORS * LANES, job.classes - k);
+            const double *source = from + k * (is_sum ? job.ld : 1);
+            double *target = to + k * (is_sum ? 1 : job.ld);
+            switch ((n + LANES - 1) / LANES) {
+            case 1: class_run(job, is_sum, 1, n, r, source, target); break;
+            case 2: class_run(job, is_sum, 2, n, r, source, target); break;
+            case 3: class_run(job, is_sum, 3, n, r, source, target); break;
+            default: class_run(job, is_sum, 4, n, r, source, target);
+            }
+        }
+}
+
+/* Picks the copy of the product that is compiled for x's types. */
+INLINE void by_type(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
+                    ptrdiff_t classes, ptrdiff_t ld, int is_sum, const double *from, double *to) {
+#define RUN(wide, kind) \
+    sparse_product((sparse_job){wide, kind, squared, *x, first, rows, classes, ld}, is_sum, from, to)
+    if (!x->values) RUN(0, ONES);
+    else if (x->wide_values && x->wide_indices) RUN(1, DOUBLES);
+    else if (x->wide_values) RUN(0, DOUBLES);
+    else if (x->wide_indices) RUN(1, FLOATS);
+    else RUN(0, FLOATS);
+#undef RUN
+}
+
+static void sparse_scores(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
+                          const double *coef, ptrdiff_t classes, double *scores, ptrdiff_t ld) {
+    by_type(x, first, rows, squared, classes, ld, 0, coef, scores);
+}
+
+static void sparse_sums(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
+                        const double *factors, ptrdiff_t classes, ptrdiff_t ld, double *sums) {
+    by_type(x, first, rows, squared, classes, ld, 1, factors, sums);
+}
+
+static void sparse_gram(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, const double *weights,
+                        double *out, ptrdiff_t ldo) {
+    value_kind kind = !x->values ? ONES : x->wide_values ? DOUBLES : FLOATS;
+    sparse_job job = {x->wide_indices, kind, 0, *x, first, rows, 1, 0};
+    for (ptrdiff_t r = 0; r < rows; r++)
+        for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++) {
+            ptrdiff_t i = column_at(job, e);
+            double scaled = weights[r] * value_at(job, e);
+            out[i * ldo + i] += scaled * value_at(job, e);
+            for (ptrdiff_t later = e + 1; later < end; later++) {
+                ptrdiff_t j = column_at(job, later);
+                double product = scaled * value_at(job, later);
+                if (i < j) out[i * ldo + j] += product;
+                else out[j * ldo + i] += i == j ? 2 * product : product; /* Unsorted, or repeated. */
+            }
+        }
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* Compiled once per instruction set and FL_BITS. FL_TABLE is the only symbol that it exports,
+ * so the linker cannot hand one set's code to another. */
+#include "convert.h"
+#include "links.h"
+#include "products.h"
+#include "special.h"
+#if FL_BITS == 64
+#include "sparse.h"
+#endif
+
+const fl_primitives FL_TABLE = {
+    .item_size = sizeof(real),
+    .type = FL_BITS == 64 ? FL_FLOAT64 : FL_FLOAT32,
+    .convert = convert,
+    .transpose = transpose,
+    .dot = dot,
+    .add_scaled = add_scaled,
+    .dots = dots,
+    .combine = combine,
+    .gram = gram,
+#if FL_BITS == 64
+    .sparse_scores = sparse_scores,
+    .sparse_sums = sparse_sums,
+    .sparse_gram = sparse_gram,
+#endif
+    .link = apply_link,
+    .respond = respond,
+    .cross_curvature = cross_curvature,
+    .map = map,
+    .normalise_across = normalise_across,
+    .normalise_along = normalise_along,
+};
