@@ -59,7 +59,7 @@ cdef class History:
         )
         for i in range(2 * self.count):
             now[i] = 0
-        primitives(False).dots(1, g, 0, &lines, fl_sum(now, 0, True))
+        primitives(False).dots(1, g, 0, &lines, fl_sum(&now[0], 0, True))
         for i in range(self.count):
             self.sy[i][new] = now[2 * i] - self.along[2 * i]
             self.uy[i][new] = self.uy[new][i] = now[2 * i + 1] - self.along[2 * i + 1]
