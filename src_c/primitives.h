@@ -32,7 +32,9 @@ typedef struct {
     const void *data;
     ptrdiff_t lines, length, ld;
     int squared;     /* Use the square of each item. */
-    ptrdiff_t ahead; /* Prefetch this many bytes past each load; 0 for none. */
+    /* Unless 0, products prefetch half of each line's length, from this many bytes past its
+     * start. Prefetches in a burst are dropped, so two products share the next block. */
+    ptrdiff_t ahead;
 } fl_matrix;
 
 /* Where a product is added. */

@@ -83,11 +83,13 @@ INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, in
         UNROLLED for (int i = 0; i < height * width; i++) sums[i] = (vec){0};
         for (; k + LANES <= x.length; k += LANES) {
             if (x.ahead && k / LANES % LINE_VECTORS == 0)
-                UNROLLED for (int j = 0; j < width; j++) prefetch(lines[j] + k, x.ahead);
+                UNROLLED for (int j = 0; j < width; j++) prefetch(lines[j] + k / 2, x.ahead);
             dots_step(height, width, sums, a, lda, lines, k, LANES, squared);
         }
-        if (k < x.length)
+        if (k < x.length) {
+            if (x.ahead) UNROLLED for (int j = 0; j < width; j++) prefetch(lines[j] + k / 2, x.ahead);
             dots_step(height, width, sums, a, lda, lines, k, (x.length - k) % LANES, squared);
+        }
 
         /* Each round halves the lanes that a sum is spread over, and packs two vectors in one. */
         int count = height * width;
@@ -132,7 +134,8 @@ INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl
         const real *line = (const real *)x.data + k * x.ld;
         vec right[MAX_WIDTH];
         if (x.ahead)
-            UNROLLED for (int j = 0; j < width; j += LINE_VECTORS) prefetch(line + j * LANES, x.ahead);
+            UNROLLED for (int j = 0; j < width; j += 2 * LINE_VECTORS)
+                prefetch(line + j * LANES / 2, x.ahead);
         UNROLLED for (int j = 0; j < width; j++) {
             int whole = j < width - 1 || (VECTOR_BITS < 512 && last == LANES);
             right[j] = whole ? load(line + j * LANES) : load_first(line + j * LANES, last);
@@ -158,6 +161,7 @@ static void combine(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *
         ptrdiff_t last = MIN(LANES, matrix->length - (done + width - 1) * LANES);
         fl_matrix x = *matrix;
         x.data = (const real *)x.data + done * LANES;
+        if (x.ahead) x.ahead -= done * LANES / 2 * (ptrdiff_t)sizeof(real);
         for (ptrdiff_t i = 0, height; i < m; i += height, x.ahead = 0) {
             const real *left = (const real *)a + i * lda;
             fl_sum corner = sum_at(out, i, done * LANES);

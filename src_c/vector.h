@@ -137,7 +137,7 @@ INLINE real largest_lane(vec v) {
 
 /* The address may lie past the array, so it is formed as an integer. */
 INLINE void prefetch(const void *near, ptrdiff_t ahead) {
-    __builtin_prefetch((const void *)((uintptr_t)near + (uintptr_t)ahead), 0, 2);
+    __builtin_prefetch((const void *)((uintptr_t)near + (uintptr_t)ahead), 0, 3);
 }
 
 #endif

@@ -15,27 +15,18 @@ from .simd cimport (
     primitives,
 )
 
-cdef extern from "stdlib.h" nogil:
-    char *getenv(const char *)
-    long atol(const char *)
-
-cdef long knob(const char *name, long default) noexcept nogil:
-    return atol(getenv(name)) if getenv(name) else default
-
 
 cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t width, bint for_gram) noexcept nogil:
     """Enough rows to spread a product's fixed costs, and few enough to stay in cache."""
     cdef Py_ssize_t size = reader.ops.item_size, row_bytes = max(1, reader.X.dense * size), rows
-    if knob("FB", 0):
-        return knob("FB", 0)
     if for_gram:
         rows = 1024 // size
-    elif not reader.from_rows:
-        rows = max(512 // size, min(256 * 1024 // row_bytes, 2048 // size))
+    elif reader.by_column:
+        rows = max(512 // size, min(128 * 1024 // row_bytes, 2048 // size, 256))
     elif width == 1:
-        rows = min(16 * 1024 // row_bytes, 256)
+        rows = min(12 * 1024 // row_bytes, 256)
     else:
-        rows = max(64, min(32 * 1024 // row_bytes, 128))
+        rows = max(256 // size, min(24 * 1024 // row_bytes, 256))
     return padded(max(1, min(rows, 32 * 1024 // width)))
 
 
@@ -59,10 +50,7 @@ cdef int open_reader(
             and (reader.from_rows or not for_gram)
         )
     # Short rows leave lanes empty, so it pays to turn them into columns.
-    reader.by_column = (
-        for_gram or not reader.from_rows
-        or X.dense * size <= (knob("FT", 48) if width == 1 else knob("FT", 64 * min(width, 8)))
-    )
+    reader.by_column = for_gram or not reader.from_rows or X.dense * size <= 24 * (1 + min(width, 20))
     reader.capacity = min(block_rows(reader, width, for_gram), padded(max(1, rows)))
     reader.ld = reader.capacity + FL_PAD * (reader.capacity % 64 == 0)  # Spread over cache sets.
 
@@ -155,8 +143,6 @@ cdef void write_scores(
                            reader.column_tile, reader.rows)
     if X.dense:
         dense.squared = squared
-        if not knob("FP", 0):
-            dense.ahead = 0
         if reader.by_column:
             ops.combine(width, coef.packed, padded(X.dense), &dense, out)
         else:
@@ -193,6 +179,8 @@ cdef void add_totals(
         ops.dots(1, reader.column_tile, 0, &lines, fl_sum(totals.values, 0, True))
     if X.dense:
         reader.dense.squared = squared
+        if reader.dense.ahead:  # The scores fetched the first half of the next block's lines.
+            reader.dense.ahead += reader.dense.length * ops.item_size // 2
         if reader.by_column:
             ops.dots(width, factors, reader.ld, &reader.dense, out)
         else:
