@@ -91,7 +91,6 @@ static void transpose(const fl_matrix *matrix, void *out, ptrdiff_t ldo) {
             vec square[LANES], next[LANES];
             UNROLLED for (int l = 0; l < LANES; l++) {
                 const real *from = (const real *)x.data + (i + MIN(l, height - 1)) * x.ld + j;
-                if (x.ahead) prefetch(from, x.ahead);
                 square[l] = VECTOR_BITS < 512 && width == LANES ? load(from) : load_first(from, width);
             }
             UNROLLED for (int round = LANES; round > 1; round /= 2) {

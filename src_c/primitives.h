@@ -31,10 +31,11 @@ typedef struct {
 typedef struct {
     const void *data;
     ptrdiff_t lines, length, ld;
-    int squared;     /* Use the square of each item. */
-    /* Unless 0, products prefetch half of each line's length, from this many bytes past its
-     * start. Prefetches in a burst are dropped, so two products share the next block. */
-    ptrdiff_t ahead;
+    int squared; /* Use the square of each item. */
+    /* Unless NULL, a product prefetches half a line's length from each next + i * next_stride.
+     * Prefetches in a burst are dropped, so a block's two products share the next block. */
+    const char *next;
+    ptrdiff_t next_stride;
 } fl_matrix;
 
 /* Where a product is added. */

@@ -59,6 +59,14 @@ INLINE void add_to(fl_sum out, ptrdiff_t i, ptrdiff_t j, const real *restrict va
     }
 }
 
+/* Keeps pace, at half speed, with loads of item k from `count` lines. */
+INLINE void prefetch_lines(fl_matrix x, ptrdiff_t first, int count, ptrdiff_t k) {
+    if (!x.next) return;
+    uintptr_t address = (uintptr_t)x.next + first * x.next_stride + k * sizeof(real) / 2;
+    UNROLLED for (int j = 0; j < count; j++, address += x.next_stride)
+        __builtin_prefetch((const void *)address);
+}
+
 INLINE void dots_step(int height, int width, vec *sums, const real *a, ptrdiff_t lda,
                       const real *const *lines, ptrdiff_t k, ptrdiff_t n, int squared) {
     vec left[TILE_HEIGHT];
@@ -82,12 +90,11 @@ INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, in
         vec sums[TILE_HEIGHT * 4];
         UNROLLED for (int i = 0; i < height * width; i++) sums[i] = (vec){0};
         for (; k + LANES <= x.length; k += LANES) {
-            if (x.ahead && k / LANES % LINE_VECTORS == 0)
-                UNROLLED for (int j = 0; j < width; j++) prefetch(lines[j] + k / 2, x.ahead);
+            if (k / LANES % LINE_VECTORS == 0) prefetch_lines(x, first, width, k);
             dots_step(height, width, sums, a, lda, lines, k, LANES, squared);
         }
         if (k < x.length) {
-            if (x.ahead) UNROLLED for (int j = 0; j < width; j++) prefetch(lines[j] + k / 2, x.ahead);
+            prefetch_lines(x, first, width, k);
             dots_step(height, width, sums, a, lda, lines, k, (x.length - k) % LANES, squared);
         }
 
@@ -110,7 +117,7 @@ INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, in
 
 static void dots(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *matrix, fl_sum out) {
     fl_matrix x = *matrix;
-    for (ptrdiff_t i = 0, height; i < m; i += height, x.ahead = 0) {
+    for (ptrdiff_t i = 0, height; i < m; i += height, x.next = NULL) {
         const real *left = (const real *)a + i * lda;
         switch (height = tile_height(m - i)) {
 #define CASE(h)                                                          \
@@ -133,9 +140,9 @@ INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl
     for (ptrdiff_t k = 0; k < x.lines; k++) {
         const real *line = (const real *)x.data + k * x.ld;
         vec right[MAX_WIDTH];
-        if (x.ahead)
+        if (x.next)
             UNROLLED for (int j = 0; j < width; j += 2 * LINE_VECTORS)
-                prefetch(line + j * LANES / 2, x.ahead);
+                prefetch_lines(x, k, 1, j * LANES);
         UNROLLED for (int j = 0; j < width; j++) {
             int whole = j < width - 1 || (VECTOR_BITS < 512 && last == LANES);
             right[j] = whole ? load(line + j * LANES) : load_first(line + j * LANES, last);
@@ -161,8 +168,8 @@ static void combine(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *
         ptrdiff_t last = MIN(LANES, matrix->length - (done + width - 1) * LANES);
         fl_matrix x = *matrix;
         x.data = (const real *)x.data + done * LANES;
-        if (x.ahead) x.ahead -= done * LANES / 2 * (ptrdiff_t)sizeof(real);
-        for (ptrdiff_t i = 0, height; i < m; i += height, x.ahead = 0) {
+        if (x.next) x.next += done * LANES * sizeof(real) / 2;
+        for (ptrdiff_t i = 0, height; i < m; i += height, x.next = NULL) {
             const real *left = (const real *)a + i * lda;
             fl_sum corner = sum_at(out, i, done * LANES);
             height = tile_height(m - i);
@@ -187,7 +194,7 @@ static void gram(const void *weights, const fl_matrix *x, void *scratch, fl_sum 
             for (ptrdiff_t k = 0; k < length; k += LANES)
                 store((real *)scratch + l * ld + k,
                       load((const real *)weights + k) * load(lines + l * ld + k));
-        fl_matrix later = {lines, x->lines - i, length, ld, 0, 0};
+        fl_matrix later = {lines, x->lines - i, length, ld, 0, NULL, 0};
         dots(height, scratch, ld, &later, sum_at(out, i, i));
     }
 }

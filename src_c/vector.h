@@ -135,9 +135,4 @@ INLINE real largest_lane(vec v) {
     return v[0];
 }
 
-/* The address may lie past the array, so it is formed as an integer. */
-INLINE void prefetch(const void *near, ptrdiff_t ahead) {
-    __builtin_prefetch((const void *)((uintptr_t)near + (uintptr_t)ahead), 0, 3);
-}
-
 #endif

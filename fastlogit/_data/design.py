@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels.columns import find_neighbours, keep_columns
 from .._kernels.predict import Output, predict
 from .._kernels.storage import Storage
 from .._kernels.threads import map_reduce, shard_rows
@@ -44,16 +45,27 @@ class Sparse(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> Sparse:
         if self.starts is None:
-            return self._replace(indices=_take_rows(self.indices, rows))
+            return self._replace(indices=np.ascontiguousarray(self.indices[rows]))
         return Sparse.of(self.to_csr()[rows])
 
 
-def _take_rows(panel: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
-    if isinstance(rows, np.ndarray) and panel.flags.c_contiguous:
-        return panel.take(rows, axis=0)
-    if isinstance(rows, np.ndarray) and panel.flags.f_contiguous:
-        return panel.T.take(rows, axis=1).T
-    return panel[rows]
+def _take(array: np.ndarray, index: np.ndarray, axis: int, threads: int | None) -> np.ndarray:
+    """`array.take`, in the array's own layout. Cache misses set its pace, so threads help."""
+    if not array.flags.c_contiguous:
+        if array.flags.f_contiguous:
+            return _take(array.T, index, 1 - axis, threads).T
+        return array[:, index] if axis else array[index]
+    shape = (len(array), len(index)) if axis else (len(index), array.shape[1])
+    out = np.empty(shape, array.dtype)
+
+    def fill(ends: tuple[int, int]) -> int:
+        part = slice(*ends)
+        source, wanted = (array[part], index) if axis else (array, index[part])
+        source.take(wanted, axis, out[part], "clip")
+        return 0
+
+    map_reduce(fill, shard_rows(len(out), out.size * (2 if axis else 0.3), align=1), threads)
+    return out
 
 
 class Design(Storage):
@@ -74,25 +86,53 @@ class Design(Storage):
         """The size of a row's dense part."""
         return sum(panel.itemsize * panel.shape[1] for panel in self.panels)
 
-    def take(self, rows: np.ndarray | slice) -> Design:
+    @property
+    def is_row_major(self) -> bool:
+        return self.sparse is None and len(self.panels) == 1 and self.panels[0].strides[1] == self.panels[0].itemsize
+
+    def take(self, rows: np.ndarray | slice, threads: int | None = None) -> Design:
+        """Some rows. A slice of the dense part is a view."""
         n = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        panels = tuple(_take_rows(panel, rows) for panel in self.panels)
+        panels = tuple(
+            panel[rows] if isinstance(rows, slice) else _take(panel, rows, 0, threads)
+            for panel in self.panels
+        )
         sparse = self.sparse and self.sparse.take(rows)
         return _framed(n, panels, sparse, self.centre, self.scale)
 
-    def select(self, columns: np.ndarray) -> Design:
+    def select(self, columns: np.ndarray, threads: int | None = None) -> Design:
         """A copy of some columns, given in rising order."""
         dense, panels, first = columns[columns < self.n_dense], [], 0
         for panel in self.panels:
             within = dense[(first <= dense) & (dense < first + panel.shape[1])] - first
             first += panel.shape[1]
             if len(within):
-                panels.append(_take_rows(panel.T, within).T)
+                panels.append(_take(panel, within, 1, threads))
         sparse = None
         if len(dense) < len(columns):
-            sparse = Sparse.of(self.sparse.to_csr()[:, columns[len(dense) :] - self.n_dense])
+            sparse = self._select_sparse(columns[len(dense) :] - self.n_dense, threads)
         frame = (None, None) if self.centre is None else (self.centre[dense], self.scale[dense])
         return _framed(self.n_rows, tuple(panels), sparse, *frame)
+
+    def _select_sparse(self, columns: np.ndarray, threads: int | None) -> Sparse:
+        places = np.full(self.sparse.columns, -1, np.int32)
+        places[columns] = np.arange(len(columns))
+        shards = shard_rows(self.n_rows, 4 * self.n_rows * self.entries_per_row)
+        parts = map_reduce(lambda rows: [keep_columns(self, *rows, places)], shards, threads)
+        lengths, indices, values = map(np.concatenate, zip(*parts, strict=True))
+        return Sparse(np.append(0, lengths.cumsum()), indices, values, len(columns))
+
+    def neighbours(self, threads: int | None) -> np.ndarray:
+        """For the intercept and each column, the last earlier one that may share a row with it.
+
+        Only indicator columns are worth the search.
+        """
+        neighbours, sparse = np.arange(-1, self.n_columns), self.sparse
+        if sparse and (sparse.values is None or 2 * (sparse.values[:999] != 1).sum() < min(999, len(sparse.values))):
+            shards = shard_rows(self.n_rows, self.n_rows * self.entries_per_row, sparse.columns)
+            found = map_reduce(lambda rows: find_neighbours(self, *rows), shards, threads, np.maximum)
+            neighbours[1 + self.n_dense :] = 1 + self.n_dense + found
+        return neighbours
 
     def chunks(self, items_per_row: int) -> Iterator[slice]:
         """Row ranges, small enough for temporary arrays of this width."""

@@ -5,7 +5,7 @@ import numpy as np
 cimport numpy as cnp
 
 from .linalg cimport dot
-from .simd cimport fl_matrix, fl_sum, primitives
+from .simd cimport fl_matrix, fl_sum, matrix_of, primitives
 from .storage cimport doubles
 
 cnp.import_array()
@@ -24,6 +24,7 @@ cdef class History:
     cdef cnp.ndarray vectors  # s and u of each pair, in a ring.
     cdef cnp.ndarray gradient, solved  # The last g and M⁻¹g.
     cdef Py_ssize_t size, capacity, count, newest
+    cdef public double scale  # Of M⁻¹. It outlives the pairs, and so a change of M.
     cdef double along[2 * MAX_PAIRS]  # s·g and u·g, laid out as `vectors`.
     cdef double sy[MAX_PAIRS][MAX_PAIRS]  # s_i·y_j, where i is no newer than j.
     cdef double uy[MAX_PAIRS][MAX_PAIRS]
@@ -31,6 +32,7 @@ cdef class History:
     def __init__(self, Py_ssize_t size, Py_ssize_t capacity):
         self.size, self.capacity = size, min(max(capacity, 1), MAX_PAIRS)
         self.vectors = np.empty((2 * self.capacity, size))
+        self.scale = 1
         self.clear()
 
     def clear(self):
@@ -54,8 +56,8 @@ cdef class History:
         """Updates `along`. Its changes are the products with the newest y."""
         cdef double now[2 * MAX_PAIRS]
         cdef Py_ssize_t i, new = self.newest
-        cdef fl_matrix lines = fl_matrix(
-            cnp.PyArray_DATA(self.vectors), 2 * self.count, self.size, self.size, False, 0
+        cdef fl_matrix lines = matrix_of(
+            cnp.PyArray_DATA(self.vectors), 2 * self.count, self.size, self.size
         )
         for i in range(2 * self.count):
             now[i] = 0
@@ -96,7 +98,7 @@ cdef class History:
         cdef const double *g = doubles(gradient, self.size)
         cdef const double *z = doubles(solved, self.size)
         cdef double weights[2 * MAX_PAIRS]
-        cdef double scale = 1
+        cdef double scale = min(self.scale, 1)
         if self.gradient is None or step is None or not self.remember(
             doubles(step, self.size), g, z
         ):
@@ -107,9 +109,10 @@ cdef class History:
             scale = self.two_loops(weights)
         if not 0 < scale < 1e300:
             self.count, self.newest, scale = 0, -1, 1
+        self.scale = scale
         result = solved * -scale
-        cdef fl_matrix lines = fl_matrix(
-            cnp.PyArray_DATA(self.vectors), 2 * self.count, self.size, self.size, False, 0
+        cdef fl_matrix lines = matrix_of(
+            cnp.PyArray_DATA(self.vectors), 2 * self.count, self.size, self.size
         )
         primitives(False).combine(1, weights, 0, &lines, fl_sum(doubles(result, self.size), 0, 1))
         return result

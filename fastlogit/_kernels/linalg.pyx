@@ -10,7 +10,7 @@ from libc.math cimport fabs, sqrt
 from libc.string cimport memset
 
 from .runtime cimport account, allocate_doubles, open_scratch, release
-from .simd cimport fl_matrix, fl_sum, primitives
+from .simd cimport fl_matrix, fl_sum, matrix_of, primitives
 from .storage cimport doubles
 
 cnp.import_array()
@@ -58,7 +58,7 @@ cdef void eliminate(
 ) noexcept nogil:
     """Takes the finished rows [first, row) out of the `height` rows that start at `row`."""
     cdef Py_ssize_t depth = row - first, i, k
-    cdef fl_matrix above = fl_matrix(A + first * n + row, depth, n - row, n, False, 0)
+    cdef fl_matrix above = matrix_of(A + first * n + row, depth, n - row, n)
     for k in range(depth):
         for i in range(height):
             left[i * depth + k] = -A[(first + k) * n + row + i]
@@ -142,7 +142,7 @@ def inner(cnp.ndarray a not None, cnp.ndarray b not None):
 def inner_each(cnp.ndarray lines not None, cnp.ndarray vector not None):
     """lines @ vector, with both flattened after the first axis of `lines`."""
     cdef Py_ssize_t m = len(lines), n = cnp.PyArray_SIZE(vector)
-    cdef fl_matrix matrix = fl_matrix(doubles(lines, m * n), m, n, n, False, 0)
+    cdef fl_matrix matrix = matrix_of(doubles(lines, m * n), m, n, n)
     cdef const double *x = doubles(vector, n)
     result = np.zeros(m)
     cdef fl_sum out = fl_sum(doubles(result, m), 0, True)
@@ -154,7 +154,7 @@ def inner_each(cnp.ndarray lines not None, cnp.ndarray vector not None):
 def add_combination(cnp.ndarray vector not None, weights not None, cnp.ndarray lines not None):
     """vector += weights @ lines"""
     cdef Py_ssize_t m = len(lines), n = cnp.PyArray_SIZE(vector)
-    cdef fl_matrix matrix = fl_matrix(doubles(lines, m * n), m, n, n, False, 0)
+    cdef fl_matrix matrix = matrix_of(doubles(lines, m * n), m, n, n)
     cdef const double *a = doubles(weights, m)
     cdef fl_sum out = fl_sum(doubles(vector, n), 0, True)
     with nogil:

@@ -11,6 +11,7 @@ from .simd cimport (
     fl_source,
     fl_sum,
     load_doubles,
+    matrix_of,
     padded,
     primitives,
 )
@@ -73,7 +74,7 @@ cdef void *allocate_lines(Reader *reader, Scratch *scratch, Py_ssize_t lines) ex
 cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
     cdef const Matrix *X = reader.X
     cdef Py_ssize_t rows = min(reader.capacity, stop - first), size = reader.ops.item_size
-    cdef Py_ssize_t column = 0, ahead, i
+    cdef Py_ssize_t column = 0, i
     cdef char *tile = reader.column_tile + reader.ld * size
     cdef fl_source source
     reader.first, reader.rows = first, rows
@@ -82,21 +83,15 @@ cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept
         source = X.panels[i]
         source.data += first * source.item_stride
         source.length = rows
-        ahead = reader.capacity * source.item_stride
         if reader.in_place and reader.from_rows:
-            reader.dense = fl_matrix(
-                source.data, rows, X.dense, source.item_stride // size, False, ahead
-            )
+            reader.dense = matrix_of(source.data, rows, X.dense, source.item_stride // size)
         elif reader.in_place:
-            reader.dense = fl_matrix(
-                source.data, X.dense, rows, source.line_stride // size, False, ahead
-            )
-            return
+            reader.dense = matrix_of(source.data, X.dense, rows, source.line_stride // size)
         elif reader.from_rows:
             source.lines, source.length = source.length, source.lines
             source.line_stride, source.item_stride = source.item_stride, source.line_stride
             reader.ops.convert(&source, X.centre, X.scale, False, reader.row_tile, padded(X.dense))
-            reader.dense = fl_matrix(reader.row_tile, rows, X.dense, padded(X.dense), False, 0)
+            reader.dense = matrix_of(reader.row_tile, rows, X.dense, padded(X.dense))
         else:
             reader.ops.convert(
                 &source, X.centre + column if X.centre else NULL,
@@ -104,10 +99,26 @@ cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept
                 reader.ld,
             )
             column += source.lines
-    if reader.by_column:
+    if reader.by_column and (reader.from_rows or not reader.in_place):
         if reader.from_rows:
             reader.ops.transpose(&reader.dense, tile, reader.ld)
-        reader.dense = fl_matrix(tile, X.dense, rows, reader.ld, False, 0)
+        reader.dense = matrix_of(tile, X.dense, rows, reader.ld)
+    if X.n_panels == 1 and X.dense and first + 2 * rows <= stop:
+        aim_prefetch(reader)
+
+
+cdef void aim_prefetch(Reader *reader) noexcept nogil:
+    """Points the products at the next block of X, wherever this one is read from."""
+    cdef const fl_source *panel = reader.X.panels
+    reader.dense.next = panel.data + (reader.first + reader.rows) * panel.item_stride
+    if not reader.from_rows:
+        reader.dense.next_stride = panel.line_stride
+    elif not reader.by_column:
+        reader.dense.next_stride = panel.item_stride
+    elif panel.item_stride == panel.lines * panel.line_stride:  # One run, cut into as many lines.
+        reader.dense.next_stride = reader.rows * panel.line_stride
+    else:
+        reader.dense.next = NULL
 
 
 cdef int pack(
@@ -171,7 +182,7 @@ cdef void add_totals(
     cdef const Matrix *X = reader.X
     cdef const fl_primitives *ops = reader.ops
     cdef Py_ssize_t width = totals.width
-    cdef fl_matrix lines = fl_matrix(factors, width, reader.rows, reader.ld, False, 0)
+    cdef fl_matrix lines = matrix_of(factors, width, reader.rows, reader.ld)
     cdef fl_sum out = fl_sum(totals.pending, padded(X.dense), True)
     if width == 1:
         totals.values[0] += ops.dot(reader.column_tile, factors, reader.rows)
@@ -179,13 +190,13 @@ cdef void add_totals(
         ops.dots(1, reader.column_tile, 0, &lines, fl_sum(totals.values, 0, True))
     if X.dense:
         reader.dense.squared = squared
-        if reader.dense.ahead:  # The scores fetched the first half of the next block's lines.
-            reader.dense.ahead += reader.dense.length * ops.item_size // 2
+        if reader.dense.next:  # The scores fetched the first half of the next block's lines.
+            reader.dense.next += reader.dense.length * ops.item_size // 2
         if reader.by_column:
             ops.dots(width, factors, reader.ld, &reader.dense, out)
         else:
             ops.combine(width, factors, reader.ld, &reader.dense, out)
-        reader.dense.ahead = 0  # The next block is on its way.
+        reader.dense.next = NULL
     if X.columns > X.dense:
         ops.sparse_sums(
             &X.sparse, reader.first, reader.rows, squared, <const double *>factors, width,
@@ -206,7 +217,7 @@ cdef void add_gram(Reader *reader, const void *weights, double *gram) noexcept n
     """Adds Σ_r weights[r] x xᵀ to the upper triangle of `gram`, where x starts with a 1."""
     cdef const Matrix *X = reader.X
     cdef Py_ssize_t size = 1 + X.columns, dense = 1 + X.dense, i, r
-    cdef fl_matrix tile = fl_matrix(reader.column_tile, dense, reader.rows, reader.ld, False, 0)
+    cdef fl_matrix tile = matrix_of(reader.column_tile, dense, reader.rows, reader.ld)
     cdef double *scaled = <double *>reader.gram_scratch
     reader.ops.gram(weights, &tile, reader.gram_scratch, fl_sum(gram, size, True))
     if size == dense:

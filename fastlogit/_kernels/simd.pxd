@@ -22,7 +22,8 @@ cdef extern from "primitives.h" nogil:
         const void *data
         Py_ssize_t lines, length, ld
         int squared
-        Py_ssize_t ahead
+        const char *next
+        Py_ssize_t next_stride
 
     ctypedef struct fl_sum:
         void *data
@@ -93,3 +94,9 @@ cdef inline void load_doubles(
         <const char *>values, FL_FLOAT64, 0, lines, length, 8 * line_step, 8 * item_step
     )
     ops.convert(&source, NULL, NULL, False, out, ld)
+
+
+cdef inline fl_matrix matrix_of(
+    const void *data, Py_ssize_t lines, Py_ssize_t length, Py_ssize_t ld
+) noexcept nogil:
+    return fl_matrix(data, lines, length, ld, False, NULL, 0)

@@ -1,4 +1,5 @@
 cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t
 
 from .simd cimport fl_source, fl_sparse
 
@@ -28,3 +29,7 @@ cdef bint find_frame(
 
 cdef inline double *doubles(object array, Py_ssize_t size) except? NULL:
     return <double *>buffer_of(array, cnp.NPY_FLOAT64, size)
+
+
+cdef inline int64_t integer_at(const void *array, bint wide, Py_ssize_t i) noexcept nogil:
+    return (<const int64_t *>array)[i] if wide else (<const int32_t *>array)[i]

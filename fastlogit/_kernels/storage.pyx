@@ -4,7 +4,7 @@ import numpy as np
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport fabs, frexp, isfinite, ldexp
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 
 from .simd cimport (
     FL_BOOL,
@@ -130,10 +130,6 @@ cdef bint all_below(const void *array, bint wide, Py_ssize_t n, uint64_t limit) 
 cdef const void *integers(cnp.ndarray array, int *wide) except? NULL:
     wide[0] = array.descr.itemsize == 8
     return buffer_of(array, cnp.NPY_INT64 if wide[0] else cnp.NPY_INT32, cnp.PyArray_SIZE(array))
-
-
-cdef inline int64_t integer_at(const void *array, bint wide, Py_ssize_t i) noexcept nogil:
-    return (<const int64_t *>array)[i] if wide else (<const int32_t *>array)[i]
 
 
 cdef class Storage:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
@@ -61,12 +62,12 @@ class Batch(Rows):
     def take(self, rows: np.ndarray | slice, factors: np.ndarray | None = None) -> Batch:
         """Some rows, with their weights multiplied by `factors`. They stand for all the rows."""
         labels, shares, weights, offset = (
-            None if array is None else array[rows]
+            None if array is None else np.ascontiguousarray(array[rows])
             for array in (self.labels, self.shares, self.weights, self.offset)
         )
         if factors is not None:
             weights = factors if weights is None else weights * factors
-        design = self.design.take(rows)
+        design = self.design.take(rows, self.threads)
         return self.changed(
             design=design, labels=labels, shares=shares, weights=weights, offset=offset
         )
@@ -79,7 +80,11 @@ class Batch(Rows):
 
     def sample(self, rows: int) -> Batch:
         """Rare classes are drawn more often, because each of their rows tells more."""
-        totals = self.class_weights
+        totals, n = self.class_weights, self.shape.rows
+        if self.weights is None and self.design.is_row_major and 4 * totals.min() > totals.max():
+            # Every so many rows need no copy. A prime step keeps clear of the data's periods.
+            step = next(k for k in count(max(n // rows, 2)) if all(k % d for d in range(2, min(k, 8))))
+            return self.take(slice(step // 2, None, step), np.full(len(range(step // 2, n, step)), float(step)))
         if self.labels is None:
             totals = totals.sum(keepdims=True)
         portions = np.sqrt(totals)
@@ -116,7 +121,7 @@ class Batch(Rows):
         def block(line: np.ndarray) -> list[np.ndarray]:
             rows, factors = _draw_important(line, sketch)
             weights = line[rows] / norms[rows] * factors
-            design = self.design if len(rows) == n else self.design.take(rows)
+            design = self.design if len(rows) == n else self.design.take(rows, self.threads)
             return [weighted_gram(design, weights, sketch.single, self.threads)]
 
         result.hessian = np.array(map_reduce(block, list(importance), self.threads))

@@ -51,7 +51,7 @@ class Shape(NamedTuple):
 
     def take_time(self) -> float:
         """For copying one row into a sample, and loading it from there."""
-        return 20 + 0.12 * self.row_bytes + 3 * self.entries
+        return 10 + 0.08 * self.row_bytes + 3 * self.entries
 
 
 def cholesky_time(n: int) -> float:

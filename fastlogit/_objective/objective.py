@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._kernels.diagonal import exclusive_runs
 from .batch import Batch
 from .evaluation import Data, Evaluation, Request
 from .penalty import Penalty
@@ -41,10 +42,17 @@ class Objective:
     def select(self, features: np.ndarray) -> Objective:
         """The same objective on a copy of some features, the intercept among them."""
         assert isinstance(self.data, Batch)
-        data = self.data.changed(design=self.data.design.select(features[1:] - 1))
+        data = self.data.changed(design=self.data.design.select(features[1:] - 1, self.data.threads))
         part = Objective(data, self.penalty.select(features), self.single)
         part.is_working_set = True
         return part
+
+    @cached_property
+    def exclusive_runs(self) -> np.ndarray:
+        """The (start, stop) of each run of features that never share a row."""
+        if self.shape.dense == self.shape.columns:
+            return np.empty((0, 2), np.intp)
+        return exclusive_runs(self.data.reduce(_neighbours, combine=np.maximum))
 
     @cached_property
     def extents(self) -> np.ndarray:
@@ -113,6 +121,10 @@ class Objective:
             return self.evaluate(theta).value
         scores = np.append(0, theta[0]) if self.shape.width == 1 else theta[0]
         return float((self.data.class_weights * (np.logaddexp.reduce(scores) - scores)).sum())
+
+
+def _neighbours(batch: Batch) -> np.ndarray:
+    return batch.design.neighbours(batch.threads)
 
 
 def _extents(batch: Batch) -> np.ndarray:

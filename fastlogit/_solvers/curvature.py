@@ -59,6 +59,7 @@ class Curvature:
 
     def update(self, point: Point) -> bool:
         """Takes in a new point, and returns whether the preconditioner changed."""
+        self.value = point.value
         if point.sums.diagonal is not None and len(self.recipes.structures) > 1:
             totals = point.sums.diagonal.sum(axis=1) + self.objective.penalty.l2
             self.norm = 1 / np.maximum(totals, 1e-30 if self.objective.single else 1e-290)
@@ -80,6 +81,7 @@ class Curvature:
         self.recipe, self.sample, self.gaps, self.is_stale = recipe, None, [], False
         self.builds, self.built_at = self.builds + 1, self.objective.n_passes
         self.time_building += recipe.time
+        self.value_at_build = point.value
         return True
 
     def note(self, gap: float) -> None:
@@ -99,7 +101,7 @@ class Curvature:
         staleness = now / then if now > then > 0 else 1.0
         self.is_stale |= staleness > 30
         if not self.is_whole:
-            return 4 * staleness
+            return staleness
         if self.is_exact:
             return staleness
         # A small pivot may be a direction that rests on a few rows, and they are overweighted.
@@ -108,6 +110,17 @@ class Curvature:
             self.is_stale = True
             return math.inf
         return staleness * min(max(20 / max(support, 1e-9), 1.5), self.objective.shape.rows / rows)
+
+    def gap_after_step(self, point: Point) -> float:
+        """What a sketch's next step should leave, given how its last two did.
+
+        A direction that the sketch gets badly wrong rests on few rows, so it moves their scores.
+        """
+        if len(self.gaps) < 3 or not self.is_whole or not all(gap > 0 for _, gap in self.gaps):
+            return math.inf
+        (_, first), (_, second), (_, gap) = self.gaps[-3:]
+        weight = self.objective.data.class_weights.sum() / self.recipe.rows
+        return gap * 5 * max(gap / second, second / first) + weight * point.movement**2 / 8
 
     def _sketch(self, recipe: Recipe) -> Sketch:
         fraction = recipe.rows / self.objective.shape.rows
@@ -132,7 +145,7 @@ class Curvature:
     def _build(self, sketch: Sketch, sums: Evaluation) -> Preconditioner:
         penalty = self.objective.penalty
         if sketch.structure == DIAGONAL:
-            return Diagonal(sums, penalty)
+            return Diagonal(sums, penalty, self.objective.exclusive_runs)
         if sketch.structure in (SHARED, BLOCKS):
             return Blocks(sums, penalty, self.objective.data.threads)
         return Whole(sums, penalty, factorised=penalty.is_smooth or sketch.single)
@@ -140,7 +153,7 @@ class Curvature:
     def _plan(self, goal: float) -> Recipe | None:
         recipes, passes = self.recipes, self.objective.n_passes
         spent = (passes - self.built_at) * recipes.iteration
-        budget = max(1.5 * spent, 0.6 * (passes * recipes.iteration + self.time_building))
+        budget = max(2 * spent, 0.8 * (passes * recipes.iteration + self.time_building))
         if self.is_stale:
             return recipes.next(self.recipe, budget, 16)
         if len(self.gaps) < 2 or 1.5 * spent < self.recipe.time:
@@ -151,6 +164,11 @@ class Curvature:
         if 0 < gap < earlier:
             remaining = digits * (passes - before) / math.log(earlier / gap)
         recipe = recipes.next(self.recipe, min(budget, remaining * recipes.iteration / 2), digits)
+        if recipe.structure == self.recipe.structure <= SHARED:
+            # Neither improves with size, and a change costs L-BFGS its history.
+            has_moved = self.value_at_build > 1.05 * self.value and passes >= 1.7 * self.built_at
+            if not has_moved or (recipe.structure == SHARED and self.builds > 1):
+                return None
         after = 1 + recipes.iterations(recipe, digits) if recipe.structure == WHOLE else remaining / 2
         worthwhile = remaining == math.inf or recipe.time < (remaining - after) * recipes.iteration
         return recipe if worthwhile and recipe.time <= budget else None

@@ -14,13 +14,15 @@ from .._objective.costs import hessian_bytes, require_memory
 from .._objective.evaluation import Request, Sketch, Structure
 from .._objective.objective import Objective, Point
 from .curvature import Curvature
-from .preconditioners import Whole
+from .preconditioners import Diagonal, Whole
 
 
 class Proposal(NamedTuple):
     step: np.ndarray
     gap: float  # The likely distance from the optimum.
     bound: float  # A cautious one, which decides when to stop.
+    forecast: float  # The same before any audit, which tells when the end is near.
+    is_proven: bool = False  # Whether the bound holds however the curvature changes.
 
 
 class Solver:
@@ -66,10 +68,10 @@ class Newton(Solver):
         hessian, sums.hessian = Whole(sums, penalty, factorised=penalty.is_smooth), None
         if not penalty.is_smooth:
             step, gap = minimise_model(penalty, hessian.matrix, point.gradient, point.theta, 100 * goal)
-            return Proposal(step, gap, gap)
+            return Proposal(step, gap, gap, gap)
         step = -hessian.solve(point.gradient)
         gap = -inner(point.gradient, step) / 2
-        return Proposal(step, gap, gap + hessian.unseen_gap(point.gradient))
+        return Proposal(step, gap, gap + hessian.unseen_gap(point.gradient), gap)
 
 
 class Preconditioned(Solver):
@@ -97,19 +99,24 @@ class Preconditioned(Solver):
         step, gap = self.direction(point, curvature.update(point), goal)
         self.gaps.append(gap)
         curvature.note(gap)
-        if curvature.is_whole:
-            assert isinstance(curvature.preconditioner, Whole)
-            expected = gap
-        else:
-            # A partial Hessian finds flat directions late. What the last several steps gained
-            # measures the gap before them, which is more than the gap now.
-            gap = expected = max(gap, sum(self.gaps[-2 - len(self.gaps) // 8 :]) / 4)
-        if expected > goal:
-            return Proposal(step, gap, math.inf)
-        bound = expected * curvature.doubt(point) if expected else 0.0
-        if isinstance(curvature.preconditioner, Whole) and self.objective.penalty.is_smooth:
-            bound += curvature.preconditioner.unseen_gap(point.gradient)
-        return Proposal(step, gap, bound)
+        preconditioner, is_smooth = curvature.preconditioner, self.objective.penalty.is_smooth
+        if isinstance(preconditioner, Whole):
+            expected = min(gap, curvature.gap_after_step(point))
+            unseen = preconditioner.unseen_gap(point.gradient) if is_smooth else 0
+            return Proposal(step, gap, self._audited(expected, point, goal) + unseen, gap / 4)
+
+        # A partial Hessian finds flat directions late. What the last several steps gained
+        # measures the gap before them, which is more than the gap now.
+        recent = sum(self.gaps[-2 - len(self.gaps) // 12 :])
+        if not isinstance(preconditioner, Diagonal):
+            return Proposal(step, gap, self._audited(recent, point, goal), recent)
+        if is_smooth and gap <= goal and (bound := preconditioner.centred.ridge_bound(point.gradient)) <= goal:
+            return Proposal(step, gap, bound, gap, is_proven=True)
+        expected = recent * (100 if is_smooth else 10)
+        return Proposal(step, gap, self._audited(expected, point, goal), expected)
+
+    def _audited(self, gap: float, point: Point, goal: float) -> float:
+        return math.inf if gap > goal else gap and gap * self.curvature.doubt(point)
 
 
 class LBFGS(Preconditioned):
@@ -117,7 +124,7 @@ class LBFGS(Preconditioned):
         super().__init__(curvature)
         shape = self.objective.shape
         # Each pair costs two sweeps over two vectors; together they may cost half a pass.
-        pairs = shape.pass_time(self.objective.single) / (2.5 * shape.unknowns)
+        pairs = shape.pass_time(self.objective.single) / (1.0 * shape.unknowns)
         self.history = History(shape.unknowns, int(min(max(pairs, 4), 24)))
 
     def distrust(self) -> None:
@@ -127,6 +134,7 @@ class LBFGS(Preconditioned):
     def direction(self, point: Point, rebuilt: bool, goal: float) -> tuple[np.ndarray, float]:
         if rebuilt:
             self.history.clear()
+            self.history.scale = 1 if self.curvature.is_whole else self.history.scale
         gradient = point.gradient
         solved = self.curvature.preconditioner.solve(gradient)
         step = self.history.direction(point.step, gradient, solved)

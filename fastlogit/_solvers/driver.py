@@ -61,17 +61,17 @@ def minimise(
     """`point` must hold what `solver.first_request()` asks for."""
     penalty, tol = objective.penalty, control.goal(solver.is_exact)
     mean_weight = float(objective.data.class_weights.sum()) / objective.shape.rows
-    previous_gap = least_gap = math.inf
+    previous = least_gap = math.inf
     failures = fruitless = stalls = 0
 
     for _ in range(min(max_iter, control.iterations_left)):
         value = point.value
-        step, gap, bound = solver.propose(point, max(tol, control.tol) * value)
+        step, gap, bound, forecast, is_proven = solver.propose(point, max(tol, control.tol) * value)
         control.history.append(Iteration(value, gap, objective.n_passes))
         if control.callback is not None and control.callback(control.history[-1]):
             return Solution(point.theta, value, "stopped")
 
-        movement = point.movement if step.any() else 0
+        movement = point.movement if (gap or bound) and not is_proven else 0
         if control.rough:
             bound, movement = gap, 0
         # Rounding may keep the goal out of reach, but not the promise.
@@ -90,11 +90,10 @@ def minimise(
                 step *= min(stalls, 8)
                 solver.distrust()
 
-        next_gap = gap * min(gap / previous_gap, 1) if 0 < previous_gap < math.inf else gap
-        near = not control.rough and (
-            next_gap <= 4 * tol * value or (gap <= STALL * value and 2 * next_gap > gap and len(control.history) % 4 == 0) or fruitless > 4
-        )
-        previous_gap = gap
+        shrinking = min(forecast / previous, 1) if 0 < previous < math.inf else 1
+        is_slow = gap <= STALL * value and len(control.history) % 8 == 0
+        near = not control.rough and (forecast * shrinking <= 1.5 * tol * value or is_slow or fruitless > 4)
+        previous = forecast
         request = solver.request(tol * value, near)
         if (reached := search_line(objective, point, step, request)) is not None:
             point, failures = reached, 0

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
-from .._kernels.diagonal import centre_moments, solve_centred
+from .._kernels.diagonal import CentredDiagonal
 from .._kernels.linalg import cholesky, cholesky_solve
 from .._kernels.threads import map_reduce
 from .._objective.evaluation import Evaluation
@@ -22,13 +23,14 @@ class Preconditioner:
 
 
 class Diagonal(Preconditioner):
-    def __init__(self, sums: Evaluation, penalty: Penalty) -> None:
+    def __init__(self, sums: Evaluation, penalty: Penalty, runs: np.ndarray) -> None:
         assert sums.diagonal is not None
-        self.penalty, self.diagonal = penalty, sums.diagonal
-        self.means, self.inverses = centre_moments(penalty, sums.first, sums.diagonal)
+        self.diagonal = sums.diagonal
+        self.holding = partial(CentredDiagonal, penalty, sums.first, sums.diagonal, runs)
+        self.centred = self.holding(penalty.pinned, 1e-13)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
-        return solve_centred(self.penalty, self.means, self.inverses, gradient)
+        return self.centred.solve(gradient)
 
 
 class Blocks(Preconditioner):

@@ -11,7 +11,7 @@ from .._kernels.proximal import minimise_model
 from .._objective.objective import Point
 from .curvature import Curvature
 from .directions import Preconditioned
-from .preconditioners import Whole
+from .preconditioners import Diagonal, Whole
 
 
 class ProximalQuasiNewton(Preconditioned):
@@ -43,13 +43,13 @@ class ProximalQuasiNewton(Preconditioned):
         side = np.where(theta == 0, -slope, theta)
         low = np.where((l1 > 0) & (side >= 0), np.maximum(lower, 0), lower) - theta
         high = np.where((l1 > 0) & (side <= 0), np.minimum(upper, 0), upper) - theta
-        inverses = self.curvature.preconditioner.inverses
-        alone = -slope * inverses
+        diagonal = self.curvature.preconditioner
+        assert isinstance(diagonal, Diagonal)
+        alone = -slope * diagonal.centred.inverses
         free = ((low < alone) & (alone < high)).astype(float)
         cornered = np.clip(alone, low, high) * (1 - free)
-
-        def solve(vector: np.ndarray) -> np.ndarray:
-            return self.curvature.preconditioner.solve(vector * free) * free
+        held = free == 0 if penalty.pinned is None else (free == 0) | penalty.pinned
+        solve = diagonal.holding(held, 1e-4).solve
 
         q, loop, scale = slope * free, [], None
         for s, y in reversed(self.pairs):

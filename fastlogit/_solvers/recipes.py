@@ -60,26 +60,34 @@ class Recipes:
     def iterations(self, recipe: Recipe, digits: float) -> float:
         """To shrink the gap by exp(digits), with a sketch of the whole Hessian."""
         rows = recipe.rows if recipe.rows < self.shape.rows else max(recipe.rows, 1e9)
-        return digits / min(math.log(max(rows / self.shape.unknowns, 1.5)), 7)
+        return digits / min(math.log(max(rows / self.shape.unknowns / 1.7, 1.3)), 7)
 
-    def best(self, structure: Structure, budget: float, digits: float) -> Recipe:
-        """The size of sketch at which more rows would cost more than the passes that they save."""
-        recipe = self.least(structure)
-        while recipe.rows < self.shape.rows:
-            larger = self.make(structure, 1.4 * recipe.rows)
-            if structure == WHOLE:
-                saved = self.iterations(recipe, digits) - self.iterations(larger, digits)
-            else:  # The neglected coupling between classes soon dominates the error.
-                saved = 8 * self.shape.size / recipe.rows
-            if larger.time > budget or larger.time - recipe.time > saved * self.iteration:
-                break
-            recipe = larger
-        return recipe
+    def best(self, structure: Structure, budget: float, digits: float | None) -> Recipe:
+        """The size of sketch at which more rows would cost more than the passes that they save.
+
+        Without `digits`, the fit starts from the optimum on those same rows.
+        """
+
+        def total_time(recipe: Recipe) -> float:
+            if structure != WHOLE:  # The neglected coupling between classes soon dominates.
+                passes = 28 * self.shape.size / recipe.rows
+            elif digits is None:
+                start = math.log(50 * self.shape.unknowns * self.shape.rows / recipe.rows)
+                passes = self.iterations(recipe, start)
+                passes = (passes + 2 * math.ceil(passes)) / 3
+            else:
+                passes = self.iterations(recipe, digits)
+            return recipe.time + passes * self.iteration
+
+        sizes = [self.least(structure)]
+        while sizes[-1].rows < self.shape.rows and sizes[-1].time < min(budget, total_time(sizes[0])):
+            sizes.append(self.make(structure, 1.4 * sizes[-1].rows))
+        return min([sizes[0], *(size for size in sizes if size.time <= budget)], key=total_time)
 
     def first(self, highest: Structure) -> Recipe:
         budget = self.iteration * (10 if self.shape.dense else 4)
         affordable = (s for s in self.structures if s <= highest and self.least(s).time <= budget)
-        return self.best(max(affordable, default=DIAGONAL), budget, 16)
+        return self.best(max(affordable, default=DIAGONAL), budget, None)
 
     def next(self, current: Recipe, budget: float, digits: float) -> Recipe:
         """The best within the budget. It is never poorer than `current`, and so may exceed it."""
