@@ -64,6 +64,10 @@ static void convert(const fl_source *source, const double *centre, const double 
         const double *c = centre ? centre + i * by_line : &zero;
         const double *s = centre ? scale + i * by_line : &one;
         real *out = (real *)tile + i * ldo;
+        /* The processor's own prefetcher would start late on each short, distant line. */
+        if (i + 1 < source->lines && 0 < stride && stride <= 8 && source->line_stride > n * stride)
+            for (ptrdiff_t byte = 0; byte < MIN(n * stride, 4096); byte += 64)
+                __builtin_prefetch(from + source->line_stride + byte);
         if (size) {
             for (ptrdiff_t j = 0; j < n; j += RUN) {
                 char native[RUN * sizeof(long double)];

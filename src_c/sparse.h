@@ -5,6 +5,7 @@
 #include "vector.h"
 
 #define CLASS_VECTORS 4 /* Vectors of classes that stay in registers along a row. */
+#define LOOKAHEAD 24    /* Entries between a prefetch and its use. */
 
 typedef enum { ONES, FLOATS, DOUBLES } value_kind;
 
@@ -63,12 +64,17 @@ INLINE void class_run(sparse_job job, int is_sum, int vectors, ptrdiff_t n, ptrd
                       const double *from, double *to) {
     double buffer[CLASS_VECTORS * LANES] = {0};
     vec row[CLASS_VECTORS];
-    ptrdiff_t last = n - (vectors - 1) * LANES;
+    ptrdiff_t last = n - (vectors - 1) * LANES, last_entry = row_start(job, job.rows) - 1;
     if (is_sum) for (ptrdiff_t k = 0; k < n; k++) buffer[k] = from[k * job.ld + r];
     UNROLLED for (int v = 0; v < vectors; v++) row[v] = load(buffer + v * LANES);
     for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++) {
         double value = value_at(job, e);
         ptrdiff_t at = column_at(job, e) * job.classes;
+        /* Many classes make the coefficients too large for the cache. */
+        const double *soon = (is_sum ? to : from) +
+                             column_at(job, MIN(e + LOOKAHEAD, last_entry)) * job.classes;
+        UNROLLED for (int v = 0; v < vectors; v += 512 / VECTOR_BITS) __builtin_prefetch(soon + v * LANES);
+        __builtin_prefetch(soon + n - 1);
         UNROLLED for (int v = 0; v < vectors; v++, at += LANES) {
             const double *column = (is_sum ? to : from) + at;
             vec held = v < vectors - 1 ? load(column) : load_first(column, last);

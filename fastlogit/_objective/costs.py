@@ -38,7 +38,7 @@ class Shape(NamedTuple):
         speed = 2 if single else 1
         dense = max(self.row_bytes / 55, self.dense * self.width / (28 * speed))
         link = (0.8 + 1.2 * self.width) / speed
-        return self.rows * (dense + link + self.entries * (0.5 + 0.12 * self.width))
+        return self.rows * (dense + link + self.entries * (0.5 + 0.25 * self.width))
 
     def iteration_time(self, single: bool) -> float:
         return 2 * CALL + self.pass_time(single) + 15 * self.unknowns

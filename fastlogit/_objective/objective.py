@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -72,14 +73,15 @@ class Objective:
         movement = sums.movement if request.movement and step is not None else math.inf
         return Point(theta, step, value, sums.gradient, movement, sums, request)
 
-    def evaluate_start(self, start: np.ndarray | None, request: Request) -> Point:
+    def evaluate_start(self, start: np.ndarray | None, request: Callable[[np.ndarray], Request]) -> Point:
         """The better of `start` and the null model, so that a poor start costs only a pass."""
         if start is not None:
             with np.errstate(all="ignore"):
-                point = self.evaluate(start, request)
+                point = self.evaluate(start, request(start))
                 if _is_finite(point) and point.value <= self.null_value():
                     return point
-        return self.evaluate_finite(self.null_model(), request)
+        theta = self.null_model()
+        return self.evaluate_finite(theta, request(theta))
 
     def evaluate_finite(self, theta: np.ndarray, request: Request = PLAIN) -> Point:
         """The first evaluation of a fit, which is also the check for NaN in X."""

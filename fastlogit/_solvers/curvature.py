@@ -8,6 +8,7 @@ exact Hessian where nothing less works.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -46,10 +47,15 @@ class Curvature:
     def is_exact(self) -> bool:
         return self.is_whole and self.recipe.rows >= self.objective.shape.rows
 
-    def first_request(self) -> Request:
+    def first_request(self, theta: np.ndarray) -> Request:
+        if self.sample is not None and self.recipe.rows > 2000:
+            # If a quarter of the sample is unlike the whole of it, the sample is unlike the data.
+            whole = self._diagonal(self.sample, theta)
+            if not self._resembles(4 * self._diagonal(self.sample.take(np.s_[::4]), theta), whole):
+                self.sample, self.norm = None, self._norm(whole)
         recipe = self.recipe
-        needs_norm = recipe.structure != DIAGONAL and recipe.rows < self.objective.shape.rows
-        return Request(diagonal=True, sketch=None if needs_norm else self._sketch(recipe))
+        is_ready = self.norm is not None or recipe.rows >= self.objective.shape.rows
+        return Request(diagonal=True, sketch=self._sketch(recipe) if is_ready else None)
 
     def request(self, goal: float, near: bool) -> Request:
         """For the next point. `near` says that the fit may end there, so it must be audited."""
@@ -61,8 +67,7 @@ class Curvature:
         """Takes in a new point, and returns whether the preconditioner changed."""
         self.value = point.value
         if point.sums.diagonal is not None and len(self.recipes.structures) > 1:
-            totals = point.sums.diagonal.sum(axis=1) + self.objective.penalty.l2
-            self.norm = 1 / np.maximum(totals, 1e-30 if self.objective.single else 1e-290)
+            self.norm = self._norm(point.sums.diagonal)
         if self.planned is None:
             return False
         recipe, self.planned = self.planned, None
@@ -109,7 +114,7 @@ class Curvature:
         if support == 0 and penalty.is_smooth:
             self.is_stale = True
             return math.inf
-        return staleness * min(max(20 / max(support, 1e-9), 1.5), self.objective.shape.rows / rows)
+        return staleness * min(max(20 / max(support, 1e-9), 1), self.objective.shape.rows / rows)
 
     def gap_after_step(self, point: Point) -> float:
         """What a sketch's next step should leave, given how its last two did.
@@ -129,18 +134,26 @@ class Curvature:
 
     def _sketch_at(self, point: Point, sketch: Sketch) -> Evaluation:
         single = self.objective.single
-        if self.sample is not None and self._resembles(self.sample, point):
+        if self.sample is not None and self._resembles(
+            self._diagonal(self.sample, point.theta), point.sums.diagonal
+        ):
             request = Request(diagonal=not self.is_whole, sketch=sketch._replace(fraction=1))
             return self.sample.evaluate(point.theta, None, request, single or sketch.single)
         return self.objective.evaluate(point.theta, Request(diagonal=True, sketch=sketch)).sums
 
-    def _resembles(self, sample: Batch, point: Point) -> bool:
+    def _diagonal(self, sample: Batch, theta: np.ndarray) -> Any:
+        request = Request(gradient=False, diagonal=True)
+        with np.errstate(all="ignore"):
+            return sample.evaluate(theta, None, request, self.objective.single).diagonal
+
+    def _resembles(self, sampled: np.ndarray, exact: Any) -> bool:
         """A sample misses rare columns and outliers, which shows in the Hessian's diagonal."""
-        sums = sample.evaluate(point.theta, None, Request(diagonal=True), self.objective.single)
-        assert sums.diagonal is not None and point.sums.diagonal is not None
         l2 = self.objective.penalty.l2[:, None]
-        exact, sampled = point.sums.diagonal + l2, sums.diagonal + l2
-        return bool(((exact <= 2 * sampled) & (sampled <= 2 * exact)).all())
+        return bool(((exact <= 2 * sampled + l2) & (sampled <= 2 * exact + l2)).all())
+
+    def _norm(self, diagonal: np.ndarray) -> np.ndarray:
+        totals = diagonal.sum(axis=1) + self.objective.penalty.l2
+        return 1 / np.maximum(totals, 1e-30 if self.objective.single else 1e-290)
 
     def _build(self, sketch: Sketch, sums: Evaluation) -> Preconditioner:
         penalty = self.objective.penalty
@@ -163,6 +176,8 @@ class Curvature:
         remaining = math.inf
         if 0 < gap < earlier:
             remaining = digits * (passes - before) / math.log(earlier / gap)
+        if (remaining - 1.5) * recipes.iteration < self.recipe.time:
+            return None
         recipe = recipes.next(self.recipe, min(budget, remaining * recipes.iteration / 2), digits)
         if recipe.structure == self.recipe.structure <= SHARED:
             # Neither improves with size, and a change costs L-BFGS its history.

@@ -28,7 +28,7 @@ class Proposal(NamedTuple):
 class Solver:
     is_exact = False  # Whether its steps converge quadratically.
 
-    def first_request(self) -> Request:
+    def first_request(self, theta: np.ndarray) -> Request:
         raise NotImplementedError
 
     def request(self, goal: float, near: bool) -> Request:
@@ -55,7 +55,7 @@ class Newton(Solver):
         self.objective = objective
         objective.single = False
 
-    def first_request(self) -> Request:
+    def first_request(self, theta: np.ndarray) -> Request:
         return Request(movement=True, diagonal=True, sketch=Sketch(Structure.WHOLE))
 
     def request(self, goal: float, near: bool) -> Request:
@@ -81,8 +81,8 @@ class Preconditioned(Solver):
         self.curvature, self.objective = curvature, curvature.objective
         self.gaps: list[float] = []
 
-    def first_request(self) -> Request:
-        return self.curvature.first_request()
+    def first_request(self, theta: np.ndarray) -> Request:
+        return self.curvature.first_request(theta)
 
     def request(self, goal: float, near: bool) -> Request:
         return self.curvature.request(goal, near)
@@ -124,7 +124,7 @@ class LBFGS(Preconditioned):
         super().__init__(curvature)
         shape = self.objective.shape
         # Each pair costs two sweeps over two vectors; together they may cost half a pass.
-        pairs = shape.pass_time(self.objective.single) / (1.0 * shape.unknowns)
+        pairs = shape.pass_time(self.objective.single) / (2 * shape.unknowns)
         self.history = History(shape.unknowns, int(min(max(pairs, 4), 24)))
 
     def distrust(self) -> None:

@@ -58,7 +58,7 @@ class Solution(NamedTuple):
 def minimise(
     objective: Objective, solver: Solver, point: Point, control: Control, max_iter: int
 ) -> Solution:
-    """`point` must hold what `solver.first_request()` asks for."""
+    """`point` must hold what `solver.first_request` asks for."""
     penalty, tol = objective.penalty, control.goal(solver.is_exact)
     mean_weight = float(objective.data.class_weights.sum()) / objective.shape.rows
     previous = least_gap = math.inf

@@ -31,11 +31,12 @@ class Recipes:
             self.structures += [SHARED] * (32 * shape.size**2 < room)
             self.structures += [BLOCKS] * (shape.width * (24 * shape.size**2 + 4 * shape.rows) < room)
         self.structures += [WHOLE] * (hessian_bytes(shape) < room)
+        self.prices = {structure: self._price(structure) for structure in self.structures}
 
     def dimension(self, structure: Structure) -> int:
         return self.shape.unknowns if structure == WHOLE else self.shape.size
 
-    def prices(self, structure: Structure) -> tuple[float, float]:
+    def _price(self, structure: Structure) -> tuple[float, float]:
         """(fixed, for each row)"""
         shape, take = self.shape, self.shape.take_time()
         survey = 2 * CALL + shape.rows * (3 + 0.05 * shape.dense)
@@ -50,7 +51,7 @@ class Recipes:
 
     def make(self, structure: Structure, rows: float) -> Recipe:
         """A sketch of most of the rows saves too little, so it becomes exact."""
-        fixed, per_row = self.prices(structure)
+        fixed, per_row = self.prices[structure]
         rows = self.shape.rows if rows > 0.6 * self.shape.rows else int(rows)
         return Recipe(structure, rows, fixed + rows * per_row)
 

@@ -114,5 +114,5 @@ def _run(
     control: Control,
     max_iter: int | None = None,
 ) -> Solution:
-    point = objective.evaluate_start(start, solver.first_request())
+    point = objective.evaluate_start(start, solver.first_request)
     return minimise(objective, solver, point, control, max_iter or control.max_iter)

@@ -30,7 +30,7 @@ def needs_working_set(objective: Objective, recipes: Recipes) -> bool:
 def solve_on_working_sets(
     objective: Objective, start: np.ndarray | None, control: Control, solve: Solve
 ) -> Solution:
-    point = objective.evaluate_start(start, Request())
+    point = objective.evaluate_start(start, lambda _: Request())
     features, solution, is_final = np.empty(0, np.intp), None, False
     while True:
         pull = _pull(objective, point)
