@@ -35,22 +35,19 @@ cdef void back_substitute(const double *U, Py_ssize_t ld, Py_ssize_t n, double *
         x[i] = (x[i] - dot(U + i * ld + i + 1, x + i + 1, n - i - 1)) * U[i * ld + i]
 
 
-cdef bint is_rounding(
+cdef double rounding_of_pivot(
     const double *U, Py_ssize_t n, Py_ssize_t j, const double *diagonal, double *weights
 ) noexcept nogil:
-    """Whether pivot j is within the error of the combination of earlier rows that it is left by."""
-    cdef double pivot = U[j * n + j], size = sqrt(diagonal[j])
+    """The error in pivot j, which grows with the combination of earlier rows that it is left by."""
+    cdef double size = sqrt(diagonal[j])
     cdef Py_ssize_t i
-    if not pivot > ROUNDING * diagonal[j]:
-        return True
-    if pivot > 1e-6 * diagonal[j]:
-        return False
-    for i in range(j):
-        weights[i] = U[i * n + j]
-    back_substitute(U, n, j, weights)
-    for i in range(j):
-        size += fabs(weights[i]) * sqrt(diagonal[i])
-    return pivot <= ROUNDING * size * size
+    if U[j * n + j] < 1e-6 * diagonal[j]:
+        for i in range(j):
+            weights[i] = U[i * n + j]
+        back_substitute(U, n, j, weights)
+        for i in range(j):
+            size += fabs(weights[i]) * sqrt(diagonal[i])
+    return ROUNDING * size * size
 
 
 cdef void eliminate(
@@ -66,16 +63,19 @@ cdef void eliminate(
         primitives(False).combine(height, left, depth, &above, fl_sum(A + row * n + row, n, True))
 
 
-cdef int factorise(double *A, Py_ssize_t n, Scratch *outer, Pivots *pivots) except -1 nogil:
+cdef int factorise(
+    double *A, Py_ssize_t n, bint dropping, Scratch *outer, Pivots *pivots
+) except -1 nogil:
     """Replaces the upper triangle of A = UᵀU by U, with the reciprocals of its diagonal.
 
-    A row that depends on earlier ones becomes zero, so `solve` leaves its unknown at zero.
+    With `dropping`, a row that depends on earlier ones becomes zero, so `solve` leaves its unknown
+    at zero. Otherwise its pivot is raised to the rounding error, which is as large as it can be.
     """
     cdef Scratch scratch
     cdef double *diagonal
     cdef double *left
     cdef double *row
-    cdef double inverse
+    cdef double inverse, rounding
     cdef Py_ssize_t first, i, j
     pivots[0] = Pivots(0, 1)
     open_scratch(&scratch)
@@ -89,11 +89,15 @@ cdef int factorise(double *A, Py_ssize_t n, Scratch *outer, Pivots *pivots) exce
             for j in range(first, min(first + PANEL, n)):
                 eliminate(A, n, first, j, 1, left)
                 row = A + j * n
-                if is_rounding(A, n, j, diagonal, left):
+                rounding = rounding_of_pivot(A, n, j, diagonal, left)
+                if not row[j] > rounding:
+                    pivots.dependent += 1
                     memset(row + j, 0, (n - j) * sizeof(double))
-                    pivots.dropped += 1
-                    continue
-                pivots.smallest = min(pivots.smallest, row[j] / diagonal[j])
+                    if dropping or not rounding > 0:
+                        pivots.smallest = 0
+                        continue
+                    row[j] = 4 * rounding
+                pivots.smallest = min(pivots.smallest, row[j] / diagonal[j] * (not pivots.dependent))
                 inverse = row[j] = 1 / sqrt(row[j])
                 for i in range(j + 1, n):
                     row[i] *= inverse
@@ -111,16 +115,16 @@ cdef void solve(const double *U, Py_ssize_t n, double *x) noexcept nogil:
     back_substitute(U, n, n, x)
 
 
-def cholesky(cnp.ndarray matrix not None):
-    """Factorises the upper triangle in place. Returns (rows dropped, smallest relative pivot)."""
+def cholesky(cnp.ndarray matrix not None, bint dropping=False):
+    """Factorises the upper triangle in place. Returns the smallest relative pivot, 0 if singular."""
     cdef Py_ssize_t n = len(matrix)
     cdef double *A = doubles(matrix, n * n)
     cdef Scratch scratch
     cdef Pivots pivots
     open_scratch(&scratch)
     with nogil:
-        factorise(A, n, &scratch, &pivots)
-    return pivots.dropped, pivots.smallest
+        factorise(A, n, dropping, &scratch, &pivots)
+    return pivots.smallest
 
 
 def cholesky_solve(cnp.ndarray factor not None, cnp.ndarray vectors not None):

@@ -18,7 +18,7 @@ from .penalty cimport (
     penalise,
 )
 from .proximal cimport proximal_step
-from .rules cimport accepts, has_converged, shrinkage
+from .rules cimport ACCEPT, RETRY, Line, Verdict, has_converged, judge, open_line
 from .runtime cimport allocate_doubles, open_scratch, release
 
 cdef struct Search:
@@ -49,21 +49,23 @@ cdef int evaluate(Search *s, const double *theta, const double *step, bint hessi
 
 cdef int search_line(Search *s, double *theta, bint hessian, double noise) except -1 nogil:
     """Moves along `s.step`, and returns whether that went downhill."""
-    cdef double value = s.value, smooth = dot(s.gradient, s.step, s.n), fraction = 1, length = 1
-    cdef double corners, new_slope
-    for _ in range(30):
-        advance(s.terms, theta, s.step, fraction, s.trial)
-        smooth, length = smooth * fraction, length * fraction
-        corners = l1_change(s.terms, theta, s.step)
+    cdef double corners = l1_change(s.terms, theta, s.step), above
+    cdef Verdict verdict = RETRY
+    cdef Line line
+    cdef Py_ssize_t i
+    open_line(&line, s.value, dot(s.gradient, s.step, s.n) + corners, noise)
+    while verdict == RETRY:
+        for i in range(s.n):
+            s.trial[i] = line.length * s.step[i]
+        above = line.length * corners - l1_change(s.terms, theta, s.trial)
+        advance(s.terms, theta, s.trial, s.trial)
         evaluate(s, s.trial, s.step, hessian)
-        new_slope = dot(s.gradient, s.step, s.n) + corners
-        if accepts(value, smooth + corners, s.value, new_slope, noise):
-            memcpy(theta, s.trial, s.n * sizeof(double))
-            s.movement /= length
-            return True
-        fraction = shrinkage(value, smooth + corners, s.value, new_slope)
-    s.value = value
-    return False
+        verdict = judge(&line, s.value + above, dot(s.gradient, s.step, s.n) + corners)
+    if verdict == ACCEPT:
+        memcpy(theta, s.trial, s.n * sizeof(double))
+    else:
+        s.value = line.start.value
+    return verdict == ACCEPT
 
 
 cdef int newton(
@@ -92,15 +94,15 @@ cdef int newton(
         if not isfinite(s.value + dot(s.gradient, theta, n)):
             break
         if fresh:
-            assemble(terms, s.pairs, s.hessian)
+            assemble(terms, s.pairs, s.gradient, s.value, s.hessian)
         if terms.l1:
             gap = proximal_step(
                 terms, s.hessian, s.gradient, theta, 100 * settings.tol * s.value, s.step, scratch
             )
         else:
             if fresh:
-                factorise(s.hessian, n, scratch, &pivots)
-            if pivots.dropped and not settings.rough:
+                factorise(s.hessian, n, False, scratch, &pivots)
+            if pivots.dependent and not settings.rough:
                 break
             for i in range(n):
                 s.step[i] = -s.gradient[i]
@@ -110,11 +112,11 @@ cdef int newton(
         outcome.values[outcome.iterations], outcome.gaps[outcome.iterations] = s.value, gap
         outcome.iterations += 1
         if has_converged(gap, s.value, 0 if settings.rough else s.movement, settings.tol):
-            advance(terms, theta, s.step, 1, theta)
+            advance(terms, theta, s.step, theta)
             s.value -= gap
             outcome.converged = True
             break
-        stalls += gap <= 1e-7 * s.value and s.movement > 0.5 or s.value < 1e-6 * outcome.values[0]
+        stalls += gap <= 1e-7 * s.value and s.movement > 0.3 or s.value < 1e-6 * outcome.values[0]
         # Newton's steps shrink quadratically, so after a short one the Hessian is nearly final.
         fresh = not (fresh and s.movement < 0.03)
         if not search_line(&s, theta, fresh, 1e-6 if settings.single else 1e-14):

@@ -21,10 +21,12 @@ cdef class PenaltyKernel:
 cdef double penalise(const Terms *terms, const double *theta, double *gradient) noexcept nogil
 cdef double l1_change(const Terms *terms, const double *theta, const double *step) noexcept nogil
 cdef void advance(
-    const Terms *terms, const double *theta, double *step, double fraction, double *out
+    const Terms *terms, const double *theta, const double *step, double *out
 ) noexcept nogil
 cdef void centre_classes(const Terms *terms, double *step) noexcept nogil
-cdef void assemble(const Terms *terms, const double *pairs, double *hessian) noexcept nogil
+cdef void assemble(
+    const Terms *terms, const double *pairs, const double *gradient, double value, double *hessian
+) noexcept nogil
 
 
 cdef inline double *coefficients(PenaltyKernel penalty, object array) except? NULL:

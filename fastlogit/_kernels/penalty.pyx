@@ -45,13 +45,10 @@ cdef double l1_change(const Terms *terms, const double *theta, const double *ste
 
 
 cdef void advance(
-    const Terms *terms, const double *theta, double *step, double fraction, double *out
+    const Terms *terms, const double *theta, const double *step, double *out
 ) noexcept nogil:
-    """Scales `step` and takes it. `out` may be `theta`."""
+    """out = theta + step. `out` may be either of them."""
     cdef Py_ssize_t i, j
-    if fraction != 1:
-        for i in range(terms.size * terms.width):
-            step[i] *= fraction
     if terms.l1 == NULL:
         for i in range(terms.size * terms.width):
             out[i] = theta[i] + step[i]
@@ -112,17 +109,22 @@ cdef void fix_shift(double *block, Py_ssize_t n, Py_ssize_t width, double l2) no
             block[k * n + k] += block[k * n + k] / total * block[k * n + k] - l2 / width
 
 
-cdef void assemble(const Terms *terms, const double *pairs, double *hessian) noexcept nogil:
+cdef void assemble(
+    const Terms *terms, const double *pairs, const double *gradient, double value, double *hessian
+) noexcept nogil:
     """The penalised Hessian, from the loss's triangles. With one class they may be one array.
 
-    Only the upper triangle is filled for a smooth problem.
+    Only the upper triangle is filled for a smooth problem. A little damping, which vanishes at
+    the optimum, keeps steps finite where badly fitted rows have slope and no curvature.
     """
+    cdef double excess
     cdef Py_ssize_t width = terms.width, n = terms.size * width, i, j, k
     if pairs != hessian:
         unpack_pairs(terms, pairs, hessian)
     for j in range(terms.size):
         for i in range(j * width, (j + 1) * width):
-            hessian[i * n + i] += terms.l2[j]
+            excess = max(0, fabs(gradient[i]) - (terms.l1[j] if terms.l1 else 0))
+            hessian[i * n + i] += terms.l2[j] + (1e-3 * excess / value * excess if value else 0)
         if terms.shiftable and terms.shiftable[j]:
             fix_shift(hessian + j * width * (n + 1), n, width, terms.l2[j])
     for i in range(n if terms.pinned else 0):
@@ -162,22 +164,22 @@ cdef class PenaltyKernel:
     def l1_change(self, theta not None, step not None):
         return l1_change(&self.terms, coefficients(self, theta), coefficients(self, step))
 
-    def advance(self, theta not None, step not None, double fraction=1):
-        """Scales `step` in place, and returns the point that it leads to."""
+    def advance(self, theta not None, step not None):
         out = np.empty(self.shape)
-        advance(&self.terms, coefficients(self, theta), coefficients(self, step), fraction,
+        advance(&self.terms, coefficients(self, theta), coefficients(self, step),
                 coefficients(self, out))
         return out
 
     def centre_classes(self, step not None):
         centre_classes(&self.terms, coefficients(self, step))
 
-    def assemble(self, pairs not None):
+    def assemble(self, pairs not None, gradient not None, double value):
         """The penalised Hessian. With one class it overwrites `pairs`."""
         cdef Py_ssize_t size = self.terms.size, width = self.terms.width, n = size * width
         cdef const double *source = doubles(pairs, class_pairs(width) * size * size)
         hessian = pairs.reshape(n, n) if width == 1 else np.empty((n, n))
         cdef double *target = doubles(hessian, n * n)
+        cdef const double *slopes = coefficients(self, gradient)
         with nogil:
-            assemble(&self.terms, source, target)
+            assemble(&self.terms, source, slopes, value, target)
         return hessian

@@ -157,7 +157,7 @@ cdef int solve_free(Model *model, Scratch *outer) except -1 nogil:
             factor[a * count + a] *= 1 + 1e-13  # A flat direction is then followed to a corner.
             position[a] = model.step[i]
             direction[a] = -model.slope[i] - (l1 if model.theta[i] + position[a] > 0 else -l1)
-        factorise(factor, count, outer, &pivots)
+        factorise(factor, count, False, outer, &pivots)
         solve(factor, count, direction)
         finished = walk(
             model, free, count, factor, direction, position, position + count, position + 2 * count

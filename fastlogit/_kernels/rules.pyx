@@ -1,35 +1,78 @@
-"""When to take a step and when to stop. Every solver loop, compiled or not, asks here.
+"""When to take a step and when to stop. Every solver loop, compiled or not, asks here."""
 
-Slopes are derivatives along the whole step, at its start and at its end.
-"""
+from libc.math cimport INFINITY, isfinite
 
-from libc.math cimport isfinite
+cdef enum:
+    MAX_TRIALS = 40
 
 
-cpdef bint accepts(
-    double value, double slope, double new_value, double new_slope, double noise
-) noexcept nogil:
-    """Whether a step went downhill. `noise` is the relative rounding error of the values."""
-    if not (isfinite(new_value) and isfinite(new_slope)):
+cdef void open_line(Line *line, double value, double slope, double noise) noexcept nogil:
+    line.start = line.short = Probe(0, value, slope)
+    line.far = Probe(INFINITY, INFINITY, INFINITY)
+    line.length, line.noise, line.trials = 1, noise, 0
+
+
+cdef bint went_down(Line *line, Probe probe) noexcept nogil:
+    cdef double expected = probe.length * line.start.slope, rounding = line.noise * line.start.value
+    if not (isfinite(probe.value) and isfinite(probe.slope)):
         return False
-    if new_slope <= 0:  # The objective is convex, so it fell all the way.
+    if probe.slope <= 0:  # The objective is convex, so it fell all the way.
         return True
-    if -slope > 10 * noise * value:
-        return new_value <= value + 1e-4 * slope
+    if -expected > 10 * rounding:
+        return probe.value <= line.start.value + 1e-4 * expected
     # The change is lost in rounding, but the slopes still measure it.
-    return new_slope <= -0.9 * slope and new_value <= value * (1 + 10 * noise)
+    return probe.slope <= -0.9 * line.start.slope and probe.value <= line.start.value + 10 * rounding
 
 
-cpdef double shrinkage(
-    double value, double slope, double new_value, double new_slope
-) noexcept nogil:
-    """The fraction of a refused step to try next."""
-    cdef double secant = slope / (slope - new_slope)
-    # Where the two tangents meet. That is a half on a parabola; anywhere else it marks the
+cdef double between(Probe short, Probe far) noexcept nogil:
+    cdef double width = far.length - short.length, turn = far.slope - short.slope
+    # Where the two tangents meet. That is halfway on a parabola; anywhere else it marks the
     # corner that an outlier makes, which interpolation would miss.
-    cdef double corner = (new_value - value - new_slope) / (slope - new_slope)
-    cdef double fraction = corner if 0 < corner < 0.3 or 0.7 < corner < 1 else secant
-    return min(max(fraction, 1e-4), 0.9) if isfinite(fraction) else 1e-2
+    cdef double corner = (far.slope - (far.value - short.value) / width) / turn
+    cdef double fraction = corner if 0 < corner < 0.3 or 0.7 < corner < 1 else -short.slope / turn
+    if fraction == corner or short.length == 0:
+        fraction = min(max(fraction, 1e-6), 1 - 1e-6)
+    else:
+        fraction = min(max(fraction, 0.2), 0.8)
+    return short.length + width * (fraction if isfinite(turn + far.value) else 1e-3)
+
+
+cdef Verdict judge(Line *line, double value, double slope) noexcept nogil:
+    """Takes in the objective at `line.length`. After RETRY, that is the next one to try.
+
+    A shortened step must also flatten the slope. One that stopped before an outlier's wall would
+    leave the next step just as blind to it.
+    """
+    cdef Probe probe = Probe(line.length, value, slope)
+    line.trials += 1
+    if not went_down(line, probe):
+        line.far = probe
+    elif probe.length == 1 or slope >= 0.9 * line.start.slope or line.trials >= MAX_TRIALS:
+        return ACCEPT
+    else:
+        line.short = probe
+    if not line.start.slope < 0 or line.trials > MAX_TRIALS:
+        return GIVE_UP
+    line.length = between(line.short, line.far)
+    if line.trials == MAX_TRIALS or not line.short.length < line.length < line.far.length:
+        line.length, line.trials = line.short.length, MAX_TRIALS
+    return RETRY if line.length > 0 else GIVE_UP
+
+
+cdef class LineSearch:
+    """`judge`, for loops in Python."""
+
+    cdef Line line
+
+    def __init__(self, double value, double slope, double noise):
+        open_line(&self.line, value, slope, noise)
+
+    @property
+    def length(self):
+        return self.line.length
+
+    def judge(self, double value, double slope):
+        return judge(&self.line, value, slope)
 
 
 cpdef bint has_converged(double gap, double value, double movement, double tol) noexcept nogil:
@@ -38,7 +81,7 @@ cpdef bint has_converged(double gap, double value, double movement, double tol) 
     The estimate assumes constant curvature. A row's curvature changes by at most the exponential
     of its score's `movement`, so a step that still moves one by 1 may hide any gap.
     """
-    return gap <= tol * value and movement <= 0.5
+    return gap <= tol * value and movement <= 0.3
 
 
 cpdef double accuracy_promise(double n) noexcept nogil:

@@ -30,6 +30,7 @@ class Point:
     movement: float  # Infinite if it was not measured.
     sums: Evaluation
     request: Request
+    length: float = 1.0  # The part of the proposed step that was taken.
 
 
 class Objective:

@@ -58,7 +58,7 @@ def _relations(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not np.isfinite(sizes).all():
         raise NonFiniteError
     factor = gram.copy()
-    cholesky(factor)
+    cholesky(factor, dropping=True)
     dropped = np.flatnonzero(factor.diagonal() == 0)
     relations = np.ascontiguousarray((np.triu(gram) + np.triu(gram, 1).T)[dropped]) if len(dropped) else gram[:0]
     cholesky_solve(factor, relations)

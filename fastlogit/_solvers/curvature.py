@@ -8,6 +8,7 @@ exact Hessian where nothing less works.
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,10 @@ class Curvature:
     def update(self, point: Point) -> bool:
         """Takes in a new point, and returns whether the preconditioner changed."""
         self.value = point.value
+        if not self.builds and point.sums.diagonal is not None:
+            self.first_seen = point.theta, point.sums.diagonal.sum(axis=1)
+        elif point.length < 0.3 and self.is_whole and self.recipe.time < 4 * self.recipes.iteration:
+            self.planned = self.planned or self.recipes.next(self.recipe, 0, 16)  # It met a wall.
         if point.sums.diagonal is not None and len(self.recipes.structures) > 1:
             self.norm = self._norm(point.sums.diagonal)
         if self.planned is None:
@@ -76,7 +81,7 @@ class Curvature:
             if sketch is None:
                 sketch = self._sketch(recipe)
                 sums = self._sketch_at(point, sketch)
-            self.preconditioner = self._build(sketch, sums)
+            self.preconditioner = self._build(sketch, sums, point)
             pivot = self.preconditioner.smallest_pivot
             if not sketch.single or pivot > SINGLE_SKETCH_PIVOT:
                 break
@@ -92,29 +97,41 @@ class Curvature:
     def note(self, gap: float) -> None:
         self.gaps.append((self.objective.n_passes, gap))
 
-    def doubt(self, point: Point) -> float:
-        """How many times larger the gap may be than the preconditioner makes it look."""
-        if point.sums.diagonal is None:
-            return math.inf
-        # Curvature that M has and the point lacks, as after an outlier is fitted, hides the gap.
-        penalty = self.objective.penalty
-        squares = np.square(penalty.least_slope(point.theta, point.gradient))
+    def audit(self, point: Point) -> tuple[float, float]:
+        """How many times larger (the gap, the last step's movement) may be than they look.
+
+        Curvature that M has and the point lacks, as after an outlier is fitted, shrinks both.
+        """
+        assert point.sums.diagonal is not None
+        penalty, rows = self.objective.penalty, self.recipe.rows
         floor = np.maximum(penalty.l2[:, None], 1e-290)
-        with np.errstate(over="ignore"):
-            now = float((squares / (point.sums.diagonal + floor)).sum())
-            then = float((squares / (self.preconditioner.diagonal + floor)).sum())
-        staleness = now / then if now > then > 0 else 1.0
-        self.is_stale |= staleness > 30
+        now, then = point.sums.diagonal + floor, self.preconditioner.diagonal + floor
+        slope = penalty.least_slope(point.theta, point.gradient)
+        with np.errstate(over="ignore", invalid="ignore"):
+            worst = float(np.max(then / now, where=slope != 0, initial=1))
+            hidden, seen = float((slope / now * slope).sum()), float((slope / then * slope).sum())
+        doubt = hidden / seen if hidden > seen > 0 else 1.0
         if not self.is_whole:
-            return staleness
-        if self.is_exact:
-            return staleness
-        # A small pivot may be a direction that rests on a few rows, and they are overweighted.
-        rows, support = self.recipe.rows, self.preconditioner.smallest_pivot * self.recipe.rows
-        if support == 0 and penalty.is_smooth:
+            self.is_stale |= doubt > 30
+            return doubt * (1e6 if self._has_spikes else 1), worst
+
+        # A small pivot may be a direction that rests on a few rows. A sketch overweights them,
+        # and without a penalty their curvature may since have vanished.
+        support = self.preconditioner.smallest_pivot * rows
+        doubt *= min(max(20 / max(support, 1e-9), 1), self.objective.shape.rows / rows)
+        if worst > 10 or (support < 20 and len(self.gaps) > 2 and penalty.unpenalised()[1:].any()):
             self.is_stale = True
-            return math.inf
-        return staleness * min(max(20 / max(support, 1e-9), 1), self.objective.shape.rows / rows)
+            return math.inf, worst
+        return doubt, worst
+
+    @cached_property
+    def _has_spikes(self) -> bool:
+        """Whether a few rows dominate a column. Only the whole Hessian sees past them."""
+        theta, diagonal = self.first_seen
+        sample = self.objective.data.sample(600)
+        thirds = [self._diagonal(sample.take(np.s_[i::3]), theta).sum(axis=1) for i in range(3)]
+        typical = 3 * np.min(thirds, axis=0) + self.objective.penalty.l2
+        return bool((diagonal > 300 * typical)[self.objective.penalty.movable()].any())
 
     def gap_after_step(self, point: Point) -> float:
         """What a sketch's next step should leave, given how its last two did.
@@ -155,18 +172,22 @@ class Curvature:
         totals = diagonal.sum(axis=1) + self.objective.penalty.l2
         return 1 / np.maximum(totals, 1e-30 if self.objective.single else 1e-290)
 
-    def _build(self, sketch: Sketch, sums: Evaluation) -> Preconditioner:
+    def _build(self, sketch: Sketch, sums: Evaluation, point: Point) -> Preconditioner:
         penalty = self.objective.penalty
         if sketch.structure == DIAGONAL:
             return Diagonal(sums, penalty, self.objective.exclusive_runs)
         if sketch.structure in (SHARED, BLOCKS):
             return Blocks(sums, penalty, self.objective.data.threads)
-        return Whole(sums, penalty, factorised=penalty.is_smooth or sketch.single)
+        return Whole(sums, penalty, point, factorised=penalty.is_smooth or sketch.single)
 
     def _plan(self, goal: float) -> Recipe | None:
         recipes, passes = self.recipes, self.objective.n_passes
         spent = (passes - self.built_at) * recipes.iteration
         budget = max(2 * spent, 0.8 * (passes * recipes.iteration + self.time_building))
+        if not self.is_whole and WHOLE in recipes.structures:
+            whole = recipes.least(WHOLE)
+            if whole.time < 20 * budget and self._has_spikes:
+                return recipes.best(WHOLE, budget, 16)
         if self.is_stale:
             return recipes.next(self.recipe, budget, 16)
         if len(self.gaps) < 2 or 1.5 * spent < self.recipe.time:

@@ -22,7 +22,7 @@ class Proposal(NamedTuple):
     gap: float  # The likely distance from the optimum.
     bound: float  # A cautious one, which decides when to stop.
     forecast: float  # The same before any audit, which tells when the end is near.
-    is_proven: bool = False  # Whether the bound holds however the curvature changes.
+    caution: float = 1.0  # How many times further an exact step might have moved the scores.
 
 
 class Solver:
@@ -65,13 +65,13 @@ class Newton(Solver):
         penalty, sums = self.objective.penalty, point.sums
         if sums.hessian is None:
             sums = self.objective.evaluate(point.theta, self.request(goal, True)).sums
-        hessian, sums.hessian = Whole(sums, penalty, factorised=penalty.is_smooth), None
+        hessian, sums.hessian = Whole(sums, penalty, point, factorised=penalty.is_smooth), None
         if not penalty.is_smooth:
             step, gap = minimise_model(penalty, hessian.matrix, point.gradient, point.theta, 100 * goal)
             return Proposal(step, gap, gap, gap)
         step = -hessian.solve(point.gradient)
         gap = -inner(point.gradient, step) / 2
-        return Proposal(step, gap, gap + hessian.unseen_gap(point.gradient), gap)
+        return Proposal(step, gap, gap, gap)
 
 
 class Preconditioned(Solver):
@@ -102,21 +102,24 @@ class Preconditioned(Solver):
         preconditioner, is_smooth = curvature.preconditioner, self.objective.penalty.is_smooth
         if isinstance(preconditioner, Whole):
             expected = min(gap, curvature.gap_after_step(point))
-            unseen = preconditioner.unseen_gap(point.gradient) if is_smooth else 0
-            return Proposal(step, gap, self._audited(expected, point, goal) + unseen, gap / 4)
+            forecast = gap / 4
+        else:
+            # A partial Hessian finds flat directions late. What the last several steps gained
+            # measures the gap before them, which is more than the gap now.
+            expected = forecast = sum(self.gaps[-2 - len(self.gaps) // 12 :])
+        if isinstance(preconditioner, Diagonal):
+            if is_smooth and gap <= goal and (bound := preconditioner.centred.ridge_bound(point.gradient)) <= goal:
+                return Proposal(step, gap, bound, gap, caution=0)
+            expected = forecast = expected * (100 if is_smooth else 10)
+        if expected > goal or point.sums.diagonal is None:
+            return Proposal(step, gap, math.inf, forecast)
+        doubt, caution = curvature.audit(point)
+        return Proposal(step, gap, expected and expected * doubt, forecast, caution / self.damping)
 
-        # A partial Hessian finds flat directions late. What the last several steps gained
-        # measures the gap before them, which is more than the gap now.
-        recent = sum(self.gaps[-2 - len(self.gaps) // 12 :])
-        if not isinstance(preconditioner, Diagonal):
-            return Proposal(step, gap, self._audited(recent, point, goal), recent)
-        if is_smooth and gap <= goal and (bound := preconditioner.centred.ridge_bound(point.gradient)) <= goal:
-            return Proposal(step, gap, bound, gap, is_proven=True)
-        expected = recent * (100 if is_smooth else 10)
-        return Proposal(step, gap, self._audited(expected, point, goal), expected)
-
-    def _audited(self, gap: float, point: Point, goal: float) -> float:
-        return math.inf if gap > goal else gap and gap * self.curvature.doubt(point)
+    @property
+    def damping(self) -> float:
+        """The share of the preconditioner's own step that is taken."""
+        return 1.0
 
 
 class LBFGS(Preconditioned):
@@ -130,6 +133,10 @@ class LBFGS(Preconditioned):
     def distrust(self) -> None:
         super().distrust()
         self.history.clear()
+
+    @property
+    def damping(self) -> float:
+        return min(self.history.scale, 1.0)
 
     def direction(self, point: Point, rebuilt: bool, goal: float) -> tuple[np.ndarray, float]:
         if rebuilt:
@@ -149,12 +156,18 @@ class LBFGS(Preconditioned):
 class GradientDescent(Preconditioned):
     """Nesterov's acceleration, restarted whenever the momentum points uphill."""
 
+    rate = 1.0
+
+    @property
+    def damping(self) -> float:
+        return self.rate
+
     def direction(self, point: Point, rebuilt: bool, goal: float) -> tuple[np.ndarray, float]:
         gradient = point.gradient
         solved = self.curvature.preconditioner.solve(gradient)
         if rebuilt:
             self.rate, self.run = 1.0, 0
-        elif point.step is None or inner(point.step, point.step) < 0.99 * self.length:
+        elif point.step is None or point.length < 1:
             self.rate, self.run = self.rate / 2, 0
         descent = solved * -self.rate
         step = descent
@@ -164,8 +177,7 @@ class GradientDescent(Preconditioned):
                 step = descent + self.run / (self.run + 3) * velocity
             else:
                 self.run = 0
-        self.descent: np.ndarray = descent.copy()
-        self.length: float = inner(step, step)
+        self.descent: np.ndarray = descent
         self.run += 1
         return step, max(inner(gradient, solved), -inner(gradient, step)) / 2
 

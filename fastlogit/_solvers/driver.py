@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels.linalg import inner
-from .._kernels.rules import accepts, has_converged, shrinkage
+from .._kernels.rules import LineSearch, Verdict, has_converged
 from .._objective.evaluation import Request
 from .._objective.objective import Objective, Point
 from .directions import Solver
@@ -66,12 +66,12 @@ def minimise(
 
     for _ in range(min(max_iter, control.iterations_left)):
         value = point.value
-        step, gap, bound, forecast, is_proven = solver.propose(point, max(tol, control.tol) * value)
+        step, gap, bound, forecast, caution = solver.propose(point, max(tol, control.tol) * value)
         control.history.append(Iteration(value, gap, objective.n_passes))
         if control.callback is not None and control.callback(control.history[-1]):
             return Solution(point.theta, value, "stopped")
 
-        movement = point.movement if (gap or bound) and not is_proven else 0
+        movement = point.movement * caution if gap and caution else 0
         if control.rough:
             bound, movement = gap, 0
         # Rounding may keep the goal out of reach, but not the promise.
@@ -80,14 +80,14 @@ def minimise(
         if has_converged(bound, value, movement, enough):
             return Solution(penalty.advance(point.theta, step), value - min(gap, bound), "converged")
 
-        is_stalled = gap <= STALL * value and 0.5 < movement < math.inf
+        is_stalled = gap <= STALL * value and 0.3 < movement < math.inf
         if (is_stalled or value < 1e-3 * mean_weight) and not control.rough:
             stalls += is_stalled
             for direction in (step, point.theta):
                 if features := separating_features(objective, direction):
                     return Solution(point.theta, value, "separated", features)
             if stalls > 1:  # An outlier's score climbs by 1 a step until its curvature is gone.
-                step *= min(stalls, 8)
+                step = step * (min(stalls, 4) if penalty.is_smooth else 1)
                 solver.distrust()
 
         shrinking = min(forecast / previous, 1) if 0 < previous < math.inf else 1
@@ -100,29 +100,31 @@ def minimise(
             continue
         if (failures := failures + 1) > 2:
             return Solution(point.theta, value, "stalled")
-        objective.single = False
+        objective.single, moved = False, point.movement
         solver.distrust()
         point = objective.evaluate(point.theta, solver.request(tol * value, True))
-        point.movement = movement
+        point.movement = moved
     return Solution(point.theta, point.value, "max_iter")
 
 
 def search_line(
     objective: Objective, point: Point, step: np.ndarray, request: Request
 ) -> Point | None:
-    """The point at the end of `step`, or of the first shorter step that goes downhill."""
-    penalty, fraction, length = objective.penalty, 1.0, 1.0
+    """The point at the end of `step`, or part of the way there if the whole goes too far.
+
+    L1 is taken as linear along the step, which makes the line smooth and can only overstate it.
+    """
+    penalty = objective.penalty
+    corners = penalty.l1_change(point.theta, step)
+    line = LineSearch(point.value, inner(point.gradient, step) + corners, objective.noise)
     with np.errstate(all="ignore"):
-        for _ in range(30):
-            theta, length = penalty.advance(point.theta, step, fraction), length * fraction
-            trial = objective.evaluate(theta, request, step)
-            corners = penalty.l1_change(point.theta, step)
-            slope = inner(point.gradient, step) + corners
-            ends = point.value, slope, trial.value, inner(trial.gradient, step) + corners
-            if accepts(*ends, objective.noise):
-                trial.movement /= length
-                return trial
-            if not slope < 0:
-                break
-            fraction, request = shrinkage(*ends), request._replace(sketch=None)
-    return None
+        while True:
+            length = line.length
+            part = step if length == 1 else length * step
+            trial = objective.evaluate(penalty.advance(point.theta, part), request, part)
+            above = length * corners - penalty.l1_change(point.theta, part)
+            verdict = line.judge(trial.value + above, inner(trial.gradient, step) + corners)
+            if verdict != Verdict.RETRY:
+                trial.movement, trial.length = trial.movement / length, length
+                return trial if verdict == Verdict.ACCEPT else None
+            request = request._replace(sketch=None, diagonal=request.movement)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
 import numpy as np
@@ -11,6 +10,7 @@ from .._kernels.diagonal import CentredDiagonal
 from .._kernels.linalg import cholesky, cholesky_solve
 from .._kernels.threads import map_reduce
 from .._objective.evaluation import Evaluation
+from .._objective.objective import Point
 from .._objective.penalty import Penalty
 
 
@@ -51,8 +51,7 @@ class Blocks(Preconditioner):
             block, held = self.factors[k], np.flatnonzero(pinned[:, k])
             block[held] = block[:, held] = 0
             block.flat[:: len(block) + 1] += penalty.l2 + pinned[:, k]
-            dropped, smallest = cholesky(block)
-            return 0.0 if dropped else smallest
+            return cholesky(block)
 
         threads = threads if self.factors.size > 100_000 else 1
         self.smallest_pivot = map_reduce(factorise, range(len(self.factors)), threads, min)
@@ -66,32 +65,19 @@ class Blocks(Preconditioner):
 
 
 class Whole(Preconditioner):
-    def __init__(self, sums: Evaluation, penalty: Penalty, factorised: bool = True) -> None:
+    def __init__(self, sums: Evaluation, penalty: Penalty, point: Point, factorised: bool) -> None:
         assert sums.hessian is not None
         width = penalty.shape[1]
         own_pairs = [k * width - k * (k - 1) // 2 for k in range(width)]
         self.penalty = penalty
         self.diagonal = sums.hessian.diagonal(axis1=1, axis2=2)[own_pairs].T
-        self.matrix = penalty.assemble(sums.hessian)
-        self.dropped = np.empty(0, np.intp)
+        self.matrix = penalty.assemble(sums.hessian, point.gradient, point.value)
         if factorised:
             self.factor = self.matrix if penalty.is_smooth else self.matrix.copy()
-            dropped, self.smallest_pivot = cholesky(self.factor)
-            if dropped:
-                self.dropped, self.smallest_pivot = np.flatnonzero(self.factor.diagonal() == 0), 0.0
+            self.smallest_pivot = cholesky(self.factor)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         solved = gradient.copy()
         cholesky_solve(self.factor, solved)
         self.penalty.centre_classes(solved)
         return solved
-
-    def unseen_gap(self, gradient: np.ndarray) -> float:
-        """A lower bound on what is left to gain in the directions that `solve` cannot see."""
-        if not len(self.dropped):
-            return 0.0
-        curvature = (self.diagonal + self.penalty.l2[:, None]).flat[self.dropped]
-        slopes = gradient.flat[self.dropped]
-        if slopes[curvature == 0].any():
-            return math.inf
-        return float((slopes**2 / np.where(curvature > 0, curvature, 1)).sum())
