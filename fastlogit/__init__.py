@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import special
-from ._api.config import show_config
+from ._api.config import get_include, show_config
 from ._api.fit import fit
 from ._api.likelihood import hessian, nll, nll_and_gradient
 from ._api.model import Model
@@ -26,6 +26,7 @@ __all__ = [
     "RankWarning",
     "SeparationWarning",
     "fit",
+    "get_include",
     "hessian",
     "nll",
     "nll_and_gradient",
@@ -34,8 +35,20 @@ __all__ = [
 ]
 
 # These load on first use, most of them because they need an optional package.
-_SUBMODULES = ("reference",)
-_ELSEWHERE = {"LogisticRegression": "._sklearn.estimator"}
+_SUBMODULES = ("dask", "plot", "reference")
+_ELSEWHERE = {
+    "CrossValidation": "._api.cv",
+    "LogisticRegression": "._sklearn.estimator",
+    "LogisticRegressionCV": "._sklearn.estimator_cv",
+    "Models": "._api.many",
+    "Path": "._api.path",
+    "Summary": "._api.summary",
+    "fit_cv": "._api.cv",
+    "fit_many": "._api.many",
+    "fit_path": "._api.path",
+    "fit_stream": "._api.stream",
+    "load": "._api.archive",
+}
 
 
 def __getattr__(name: str) -> Any:

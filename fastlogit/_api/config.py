@@ -1,5 +1,7 @@
 """Facts about this installation."""
 
+import os
+
 from .._kernels import simd
 from .._kernels.threads import default_threads
 
@@ -8,3 +10,8 @@ def show_config() -> None:
     """Print the instruction set in use, and the default number of threads."""
     print(f"instruction set: {simd.active()} (available: {', '.join(simd.available())})")
     print(f"threads: {default_threads()}")
+
+
+def get_include() -> str:
+    """The folder of `fastlogit.h`, for extensions that call the compiled interface."""
+    return os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")

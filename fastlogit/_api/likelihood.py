@@ -83,7 +83,9 @@ def _evaluate(
     if coef.shape not in ((p,), (width, p)) or width == 0:
         raise ValueError(f"coef must have shape ({p},) or (K, {p}) to fit X, not {coef.shape}.")
     if intercept.shape not in ((), (1,), (width,)):
-        raise ValueError(f"intercept must be a number or have shape ({width},), not {intercept.shape}.")
+        raise ValueError(
+            f"intercept must be a number or have shape ({width},), not {intercept.shape}."
+        )
     theta = schema.to_theta(coef.reshape(width, p), intercept)
     labels = read_indices(y, n, max(width, 2))
     weights, offset = read_weights(weights, n), read_offset(offset, n, width)

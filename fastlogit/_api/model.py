@@ -64,7 +64,9 @@ class Model:
             f"{self.status}, objective {self.objective:.8g}>"
         )
 
-    def decision_function(self, X: Any, offset: Any = None, *, unseen: Unseen = "error") -> np.ndarray:
+    def decision_function(
+        self, X: Any, offset: Any = None, *, unseen: Unseen = "error"
+    ) -> np.ndarray:
         """The scores: (n,) log-odds of the second class, or (n, K).
 
         A level that the fit did not see is an error, unless `unseen="zero"` scores it as zero.
@@ -80,7 +82,9 @@ class Model:
         """The (n, K) probabilities."""
         return self._apply(X, offset, unseen, Output.PROBABILITIES)
 
-    def predict_log_proba(self, X: Any, offset: Any = None, *, unseen: Unseen = "error") -> np.ndarray:
+    def predict_log_proba(
+        self, X: Any, offset: Any = None, *, unseen: Unseen = "error"
+    ) -> np.ndarray:
         """The (n, K) log-probabilities, which stay finite where probabilities underflow."""
         return self._apply(X, offset, unseen, Output.LOG_PROBABILITIES)
 

@@ -54,7 +54,9 @@ class Options:
             raise TypeError(f"callback must be a function, not {self.callback!r}.")
         if self.baseline is not None and not isinstance(self.baseline, Mapping):
             raise TypeError(f"baseline must map columns to levels, not {self.baseline!r}.")
-        if self.bounds is not None and not (hasattr(self.bounds, "__len__") and len(self.bounds) == 2):
+        if self.bounds is not None and not (
+            hasattr(self.bounds, "__len__") and len(self.bounds) == 2
+        ):
             raise ValueError("bounds must be a pair, (lower, upper).")
 
 
@@ -85,5 +87,7 @@ def strengths(name: str, value: Any, n_columns: int) -> np.ndarray:
     array = per_column(name, value, n_columns)
     for column in np.flatnonzero(~((array >= 0) & (array < np.inf)))[:1]:
         where = f" for column {column}" if array.ndim else ""
-        raise ValueError(f"{name} must be finite and not negative, but is {array.flat[column]}{where}.")
+        raise ValueError(
+            f"{name} must be finite and not negative, but is {array.flat[column]}{where}."
+        )
     return array

@@ -101,7 +101,9 @@ class Problem:
 
     def _bounds(self, options: Options) -> tuple[np.ndarray, np.ndarray]:
         lower, upper = (
-            self._spread(per_column("bounds", none if side is None else side, self.schema.n_columns), none)
+            self._spread(
+                per_column("bounds", none if side is None else side, self.schema.n_columns), none
+            )
             for side, none in zip(options.bounds or (None, None), (-np.inf, np.inf), strict=True)
         )
         for j in np.flatnonzero(~(lower <= upper) | (lower == np.inf) | (upper == -np.inf))[:1]:

@@ -57,7 +57,9 @@ def _separation(features: Sequence[int], schema: Schema, n_classes: int) -> str:
     for feature in features:
         by_column.setdefault(int(schema.sources[feature - 1]), []).append(feature - 1)
     names = [
-        listed(schema.feature_names(own)) if len(own) <= 3 else f"{schema.name(column)} ({len(own):,} levels)"
+        listed(schema.feature_names(own))
+        if len(own) <= 3
+        else f"{schema.name(column)} ({len(own):,} levels)"
         for column, own in by_column.items()
     ]
     firth = ", use firth=True" if n_classes == 2 else ""

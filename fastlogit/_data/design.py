@@ -31,7 +31,9 @@ class Sparse(NamedTuple):
             index if index.dtype == np.int32 else index.astype(np.int64, copy=False)
             for index in (csr.indptr, csr.indices)
         )
-        return cls(*(np.require(a, requirements="CA") for a in (starts, indices, values)), csr.shape[1])
+        return cls(
+            *(np.require(a, requirements="CA") for a in (starts, indices, values)), csr.shape[1]
+        )
 
     def to_csr(self) -> Any:
         from scipy.sparse import csr_array
@@ -88,7 +90,11 @@ class Design(Storage):
 
     @property
     def is_row_major(self) -> bool:
-        return self.sparse is None and len(self.panels) == 1 and self.panels[0].strides[1] == self.panels[0].itemsize
+        return (
+            self.sparse is None
+            and len(self.panels) == 1
+            and self.panels[0].strides[1] == self.panels[0].itemsize
+        )
 
     def take(self, rows: np.ndarray | slice, threads: int | None = None) -> Design:
         """Some rows. A slice of the dense part is a view."""
@@ -128,9 +134,14 @@ class Design(Storage):
         Only indicator columns are worth the search.
         """
         neighbours, sparse = np.arange(-1, self.n_columns), self.sparse
-        if sparse and (sparse.values is None or 2 * (sparse.values[:999] != 1).sum() < min(999, len(sparse.values))):
+        if sparse and (
+            sparse.values is None
+            or 2 * (sparse.values[:999] != 1).sum() < min(999, len(sparse.values))
+        ):
             shards = shard_rows(self.n_rows, self.n_rows * self.entries_per_row, sparse.columns)
-            found = map_reduce(lambda rows: find_neighbours(self, *rows), shards, threads, np.maximum)
+            found = map_reduce(
+                lambda rows: find_neighbours(self, *rows), shards, threads, np.maximum
+            )
             neighbours[1 + self.n_dense :] = 1 + self.n_dense + found
         return neighbours
 
@@ -181,7 +192,10 @@ class Design(Storage):
         first = 0
         for panel in self.panels:
             for rows in self.chunks(panel.shape[1]):
-                bad = ~(np.abs(panel[rows], dtype=np.longdouble if panel.itemsize > 8 else float) < limit)
+                bad = ~(
+                    np.abs(panel[rows], dtype=np.longdouble if panel.itemsize > 8 else float)
+                    < limit
+                )
                 if bad.any():
                     row, column = divmod(int(bad.argmax()), panel.shape[1])
                     return rows.start + row, first + column, float(panel[rows][row, column])

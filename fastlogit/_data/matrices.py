@@ -17,7 +17,9 @@ class ColumnCountError(ValueError):
     count: int
 
 
-def read_design(X: Any, known: Schema | None = None, unseen: str = "error") -> tuple[Design, Schema]:
+def read_design(
+    X: Any, known: Schema | None = None, unseen: str = "error"
+) -> tuple[Design, Schema]:
     """X and its schema. With a `known` schema, X is matched to it."""
     if type(X) is not np.ndarray and is_table(X):
         from .tables import read_table
@@ -99,7 +101,9 @@ def refuse_values(design: Design, schema: Schema, context: str = "") -> NoReturn
     """Names the cell of X that made a result NaN or infinite."""
     cell = design.find_cell(np.inf) or design.find_cell(LARGEST_VALUE)
     if cell is None:
-        raise ValueError(f"The scores overflow{context}: X, the weights or the offset is too large.")
+        raise ValueError(
+            f"The scores overflow{context}: X, the weights or the offset is too large."
+        )
     row, column, value = cell
     where = f"in row {row}, {schema.describe(int(schema.sources[column]))}{context}"
     if np.isnan(value):

@@ -68,7 +68,9 @@ def factorise(series: Any) -> Factor:
             codes = np.where(np.append(absent, True)[codes], -1, codes)
         return Factor(codes, values, encoded.type.ordered)
     if hasattr(native, "cat"):
-        return Factor(native.cat.codes.to_numpy(), native.cat.categories.tolist(), native.cat.ordered)
+        return Factor(
+            native.cat.codes.to_numpy(), native.cat.categories.tolist(), native.cat.ordered
+        )
     codes, values = native.factorize()
     return Factor(codes, values.tolist(), False)
 

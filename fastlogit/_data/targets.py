@@ -33,7 +33,9 @@ class Counts:
         n_classes = self.table.shape[1]
         self.classes = np.arange(n_classes) if classes is None else np.array(classes)
         if self.classes.shape != (n_classes,) or len(set(self.classes.tolist())) < n_classes:
-            raise ValueError(f"Counts has {n_classes} columns, so it needs as many distinct classes.")
+            raise ValueError(
+                f"Counts has {n_classes} columns, so it needs as many distinct classes."
+            )
 
 
 class Target(NamedTuple):
@@ -83,10 +85,14 @@ def all_shares(shares: np.ndarray) -> np.ndarray:
     return np.hstack([1 - shares, shares]) if shares.shape[1] == 1 else shares
 
 
-def class_totals(labels: Any, shares: Any, weights: np.ndarray | None, n_classes: int) -> np.ndarray:
+def class_totals(
+    labels: Any, shares: Any, weights: np.ndarray | None, n_classes: int
+) -> np.ndarray:
     if labels is not None:
         return np.bincount(labels, weights, n_classes).astype(np.float64)
-    return np.einsum("i,ik->k", np.ones(len(shares)) if weights is None else weights, all_shares(shares))
+    return np.einsum(
+        "i,ik->k", np.ones(len(shares)) if weights is None else weights, all_shares(shares)
+    )
 
 
 def encode(values: Any, name: str, n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -90,7 +90,9 @@ cdef void unpack_pairs(const Terms *terms, const double *pairs, double *hessian)
                 line += size * size
 
 
-cdef void fix_shift(double *block, Py_ssize_t n, Py_ssize_t width, double l2) noexcept nogil:
+cdef void fix_shift(
+    double *block, Py_ssize_t n, Py_ssize_t width, double strength, double l2
+) noexcept nogil:
     """Gives curvature to the shift that softmax ignores, in one feature's (width, width) block.
 
     Steps change only by such a shift, which `centre_classes` removes. The added term follows
@@ -99,7 +101,7 @@ cdef void fix_shift(double *block, Py_ssize_t n, Py_ssize_t width, double l2) no
     cdef Py_ssize_t k, other
     cdef double total = 0
     for k in range(width):
-        total += block[k * n + k]
+        total += block[k * n + k] / strength
     if total > 0:
         for k in range(width):
             for other in range(k + 1, width):
@@ -126,7 +128,9 @@ cdef void assemble(
             excess = max(0, fabs(gradient[i]) - (terms.l1[j] if terms.l1 else 0))
             hessian[i * n + i] += terms.l2[j] + (1e-3 * excess / value * excess if value else 0)
         if terms.shiftable and terms.shiftable[j]:
-            fix_shift(hessian + j * width * (n + 1), n, width, terms.l2[j])
+            fix_shift(hessian + j * width * (n + 1), n, width, 1, terms.l2[j])
+        elif width > 1 and terms.l1:  # The shift matters here, but rounding must not drive it.
+            fix_shift(hessian + j * width * (n + 1), n, width, 1e-11, 0)
     for i in range(n if terms.pinned else 0):
         if terms.pinned[i]:
             for j in range(n):

@@ -17,7 +17,7 @@ cdef bint went_down(Line *line, Probe probe) noexcept nogil:
     if not (isfinite(probe.value) and isfinite(probe.slope)):
         return False
     if probe.slope <= 0:  # The objective is convex, so it fell all the way.
-        return True
+        return probe.value <= line.start.value * (1 + 1e-4)
     if -expected > 10 * rounding:
         return probe.value <= line.start.value + 1e-4 * expected
     # The change is lost in rounding, but the slopes still measure it.

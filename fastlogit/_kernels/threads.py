@@ -33,12 +33,16 @@ def default_threads() -> int:
     return min(cpus, int(cap)) if cap.isdigit() and int(cap) > 0 else cpus
 
 
-def shard_rows(rows: int, nanoseconds: float, result_size: int = 0, align: int = 16) -> list[tuple[int, int]]:
+def shard_rows(
+    rows: int, nanoseconds: float, result_size: int = 0, align: int = 16
+) -> list[tuple[int, int]]:
     """Row ranges for work of this nominal length, each with a result of so many numbers.
 
     They depend on nothing else, so sums do not depend on the number of threads.
     """
-    worthwhile = min((nanoseconds / 10_000) ** 0.5, nanoseconds / (2.5 * result_size + 1), rows / align / 2)
+    worthwhile = min(
+        (nanoseconds / 10_000) ** 0.5, nanoseconds / (2.5 * result_size + 1), rows / align / 2
+    )
     if worthwhile < 2:
         return [(0, rows)]
     shards = min(1 << int(worthwhile).bit_length() - 1, MAX_THREADS)

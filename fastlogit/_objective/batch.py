@@ -21,6 +21,7 @@ from .evaluation import Evaluation, Request, Result, Sketch, Structure
 
 class Batch(Rows):
     design: Design
+    clusters: tuple[np.ndarray, np.ndarray] | None = None  # Their labels, and each row's index.
 
     def __init__(
         self,
@@ -83,8 +84,12 @@ class Batch(Rows):
         totals, n = self.class_weights, self.shape.rows
         if self.weights is None and self.design.is_row_major and 4 * totals.min() > totals.max():
             # Every so many rows need no copy. A prime step keeps clear of the data's periods.
-            step = next(k for k in count(max(n // rows, 2)) if all(k % d for d in range(2, min(k, 8))))
-            return self.take(slice(step // 2, None, step), np.full(len(range(step // 2, n, step)), float(step)))
+            step = next(
+                k for k in count(max(n // rows, 2)) if all(k % d for d in range(2, min(k, 8)))
+            )
+            return self.take(
+                slice(step // 2, None, step), np.full(len(range(step // 2, n, step)), float(step))
+            )
         if self.labels is None:
             totals = totals.sum(keepdims=True)
         portions = np.sqrt(totals)

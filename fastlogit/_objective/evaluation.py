@@ -78,9 +78,7 @@ class Data(Protocol):
     is_single: bool  # Whether passes may use float32 arithmetic.
     is_moderate: bool  # Whether float32 has the range for a sketch.
 
-    def reduce(
-        self, function: Callable[..., Result], *args: Any, combine: Any = ...
-    ) -> Result:
+    def reduce(self, function: Callable[..., Result], *args: Any, combine: Any = ...) -> Result:
         """Combines function(batch, *args) over all batches, by default with +=."""
 
     def sample(self, rows: int) -> Any:

@@ -44,7 +44,9 @@ class Objective:
     def select(self, features: np.ndarray) -> Objective:
         """The same objective on a copy of some features, the intercept among them."""
         assert isinstance(self.data, Batch)
-        data = self.data.changed(design=self.data.design.select(features[1:] - 1, self.data.threads))
+        data = self.data.changed(
+            design=self.data.design.select(features[1:] - 1, self.data.threads)
+        )
         part = Objective(data, self.penalty.select(features), self.single)
         part.is_working_set = True
         return part
@@ -70,11 +72,16 @@ class Objective:
         self, theta: np.ndarray, request: Request = PLAIN, step: np.ndarray | None = None
     ) -> Point:
         sums = self._read(theta, step, request)
+        if self.single and self.shape.width > 1 and not self.penalty.is_smooth:
+            # A slope along the shift that softmax ignores is rounding, and nothing would stop it.
+            sums.gradient -= sums.gradient.mean(axis=1, keepdims=True)
         value = sums.loss + self.penalty.penalise(theta, sums.gradient)
         movement = sums.movement if request.movement and step is not None else math.inf
         return Point(theta, step, value, sums.gradient, movement, sums, request)
 
-    def evaluate_start(self, start: np.ndarray | None, request: Callable[[np.ndarray], Request]) -> Point:
+    def evaluate_start(
+        self, start: np.ndarray | None, request: Callable[[np.ndarray], Request]
+    ) -> Point:
         """The better of `start` and the null model, so that a poor start costs only a pass."""
         if start is not None:
             with np.errstate(all="ignore"):
@@ -94,7 +101,9 @@ class Objective:
             if not self.single:
                 raise NonFiniteError
             self.single = self.single_sketches = False
-            request = request._replace(sketch=request.sketch and request.sketch._replace(single=False))
+            request = request._replace(
+                sketch=request.sketch and request.sketch._replace(single=False)
+            )
 
     def hessian_product(self, theta: np.ndarray, vector: np.ndarray) -> np.ndarray:
         product = self._read(theta, vector, Request(product=True)).gradient

@@ -96,7 +96,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         coef, intercept = model.coef.copy(), model.intercept.copy()
         if len(coef) > 1 and not coef[-1].any() and not intercept[-1] and self._is_plain():
             coef, intercept = coef - coef.mean(axis=0), intercept - intercept.mean()
-        self.model_, self.classes_, self.coef_, self.intercept_ = model, model.classes, coef, intercept
+        self.model_, self.classes_, self.coef_, self.intercept_ = (
+            model,
+            model.classes,
+            coef,
+            intercept,
+        )
         self.n_features_in_ = model._schema.n_columns
         if model._schema.names is not None:
             self.feature_names_in_ = np.array(model._schema.names, object)

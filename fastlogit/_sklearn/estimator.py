@@ -105,7 +105,7 @@ class LogisticRegression(LinearClassifier):
 
     def _start(self, problem: Problem) -> tuple[Any, Any] | None:
         """The last fit, if it has this one's shape."""
-        if not hasattr(self, "coef_") or problem.schema.levels and self._is_plain():
+        if not hasattr(self, "coef_") or (problem.schema.levels and self._is_plain()):
             return None
         coef = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
         shape = problem.data.shape

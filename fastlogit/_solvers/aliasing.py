@@ -48,7 +48,9 @@ def _gram(batch: Batch, features: np.ndarray) -> np.ndarray:
     gram = np.zeros((1 + len(columns),) * 2)
     for rows in batch.design.chunks(min(len(columns), batch.shape.dense + 1)):
         part = batch.design.take(rows).select(columns)
-        gram += weighted_gram(part, None if weights is None else weights[rows], False, batch.threads)
+        gram += weighted_gram(
+            part, None if weights is None else weights[rows], False, batch.threads
+        )
     return gram[-len(features) :, -len(features) :].copy()
 
 
@@ -60,7 +62,11 @@ def _relations(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     factor = gram.copy()
     cholesky(factor, dropping=True)
     dropped = np.flatnonzero(factor.diagonal() == 0)
-    relations = np.ascontiguousarray((np.triu(gram) + np.triu(gram, 1).T)[dropped]) if len(dropped) else gram[:0]
+    relations = (
+        np.ascontiguousarray((np.triu(gram) + np.triu(gram, 1).T)[dropped])
+        if len(dropped)
+        else gram[:0]
+    )
     cholesky_solve(factor, relations)
     relations[abs(relations) * sizes <= 1e-7 * sizes[dropped, None]] = 0
     relations[np.arange(len(dropped)), dropped] = -1

@@ -205,6 +205,8 @@ class Curvature:
             has_moved = self.value_at_build > 1.05 * self.value and passes >= 1.7 * self.built_at
             if not has_moved or (recipe.structure == SHARED and self.builds > 1):
                 return None
-        after = 1 + recipes.iterations(recipe, digits) if recipe.structure == WHOLE else remaining / 2
+        after = (
+            1 + recipes.iterations(recipe, digits) if recipe.structure == WHOLE else remaining / 2
+        )
         worthwhile = remaining == math.inf or recipe.time < (remaining - after) * recipes.iteration
         return recipe if worthwhile and recipe.time <= budget else None

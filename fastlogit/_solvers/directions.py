@@ -67,7 +67,9 @@ class Newton(Solver):
             sums = self.objective.evaluate(point.theta, self.request(goal, True)).sums
         hessian, sums.hessian = Whole(sums, penalty, point, factorised=penalty.is_smooth), None
         if not penalty.is_smooth:
-            step, gap = minimise_model(penalty, hessian.matrix, point.gradient, point.theta, 100 * goal)
+            step, gap = minimise_model(
+                penalty, hessian.matrix, point.gradient, point.theta, 100 * goal
+            )
             return Proposal(step, gap, gap, gap)
         step = -hessian.solve(point.gradient)
         gap = -inner(point.gradient, step) / 2
@@ -96,7 +98,8 @@ class Preconditioned(Solver):
 
     def propose(self, point: Point, goal: float) -> Proposal:
         curvature = self.curvature
-        step, gap = self.direction(point, curvature.update(point), goal)
+        age, rebuilt = len(curvature.gaps), curvature.update(point)
+        step, gap = self.direction(point, rebuilt, goal)
         self.gaps.append(gap)
         curvature.note(gap)
         preconditioner, is_smooth = curvature.preconditioner, self.objective.penalty.is_smooth
@@ -108,13 +111,20 @@ class Preconditioned(Solver):
             # measures the gap before them, which is more than the gap now.
             expected = forecast = sum(self.gaps[-2 - len(self.gaps) // 12 :])
         if isinstance(preconditioner, Diagonal):
-            if is_smooth and gap <= goal and (bound := preconditioner.centred.ridge_bound(point.gradient)) <= goal:
+            if (
+                is_smooth
+                and gap <= goal
+                and (bound := preconditioner.centred.ridge_bound(point.gradient)) <= goal
+            ):
                 return Proposal(step, gap, bound, gap, caution=0)
             expected = forecast = expected * (100 if is_smooth else 10)
-        if expected > goal or point.sums.diagonal is None:
+        # After a rebuild there is no telling how much the old preconditioner held the last step back.
+        if expected > goal or point.sums.diagonal is None or (rebuilt and age > 1):
             return Proposal(step, gap, math.inf, forecast)
         doubt, caution = curvature.audit(point)
-        return Proposal(step, gap, expected and expected * doubt, forecast, caution / self.damping)
+        return Proposal(
+            step, gap, expected and expected * doubt, forecast, 2 * caution / self.damping
+        )
 
     @property
     def damping(self) -> float:

@@ -56,15 +56,20 @@ class Solution(NamedTuple):
 
 
 def minimise(
-    objective: Objective, solver: Solver, point: Point, control: Control, max_iter: int
+    objective: Objective,
+    solver: Solver,
+    start: np.ndarray | None,
+    control: Control,
+    gives_way: Callable[[Point, float], bool] = lambda point, gap: False,
 ) -> Solution:
-    """`point` must hold what `solver.first_request` asks for."""
+    """`gives_way(point, gap)` may end the run as "stalled", so that another can take over."""
+    point = objective.evaluate_start(start, solver.first_request)
     penalty, tol = objective.penalty, control.goal(solver.is_exact)
     mean_weight = float(objective.data.class_weights.sum()) / objective.shape.rows
     previous = least_gap = math.inf
     failures = fruitless = stalls = 0
 
-    for _ in range(min(max_iter, control.iterations_left)):
+    while control.iterations_left:
         value = point.value
         step, gap, bound, forecast, caution = solver.propose(point, max(tol, control.tol) * value)
         control.history.append(Iteration(value, gap, objective.n_passes))
@@ -78,28 +83,35 @@ def minimise(
         fruitless, least_gap = (0, gap) if gap < least_gap else (fruitless + 1, least_gap)
         enough = max(control.tol, 1e-13) if fruitless > 5 or failures else tol
         if has_converged(bound, value, movement, enough):
-            return Solution(penalty.advance(point.theta, step), value - min(gap, bound), "converged")
+            return Solution(
+                penalty.advance(point.theta, step), value - min(gap, bound), "converged"
+            )
 
         is_stalled = gap <= STALL * value and 0.3 < movement < math.inf
         if (is_stalled or value < 1e-3 * mean_weight) and not control.rough:
-            stalls += is_stalled
+            stalls, climb, objective.single = stalls + is_stalled, step, False
             for direction in (step, point.theta):
-                if features := separating_features(objective, direction):
+                if features := separating_features(objective, direction, proof=stalls < 60):
                     return Solution(point.theta, value, "separated", features)
             if stalls > 1:  # An outlier's score climbs by 1 a step until its curvature is gone.
                 step = step * (min(stalls, 4) if penalty.is_smooth else 1)
                 solver.distrust()
 
+        if control.iterations_left and gives_way(point, gap):
+            return Solution(point.theta, value, "stalled")
         shrinking = min(forecast / previous, 1) if 0 < previous < math.inf else 1
         is_slow = gap <= STALL * value and len(control.history) % 8 == 0
-        near = not control.rough and (forecast * shrinking <= 1.5 * tol * value or is_slow or fruitless > 4)
+        near = not control.rough and (
+            forecast * shrinking <= 1.5 * tol * value or is_slow or fruitless > 4
+        )
         previous = forecast
         request = solver.request(tol * value, near)
         if (reached := search_line(objective, point, step, request)) is not None:
             point, failures = reached, 0
             continue
         if (failures := failures + 1) > 2:
-            return Solution(point.theta, value, "stalled")
+            features = separating_features(objective, climb, proof=False) if stalls > 2 else ()
+            return Solution(point.theta, value, "separated" if features else "stalled", features)
         objective.single, moved = False, point.movement
         solver.distrust()
         point = objective.evaluate(point.theta, solver.request(tol * value, True))

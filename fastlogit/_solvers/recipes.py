@@ -29,7 +29,9 @@ class Recipes:
         self.structures = [DIAGONAL]
         if shape.width > 1 and objective.penalty.is_smooth:
             self.structures += [SHARED] * (32 * shape.size**2 < room)
-            self.structures += [BLOCKS] * (shape.width * (24 * shape.size**2 + 4 * shape.rows) < room)
+            self.structures += [BLOCKS] * (
+                shape.width * (24 * shape.size**2 + 4 * shape.rows) < room
+            )
         self.structures += [WHOLE] * (hessian_bytes(shape) < room)
         self.prices = {structure: self._price(structure) for structure in self.structures}
 
@@ -55,8 +57,18 @@ class Recipes:
         rows = self.shape.rows if rows > 0.6 * self.shape.rows else int(rows)
         return Recipe(structure, rows, fixed + rows * per_row)
 
+    def newton_time(self) -> float:
+        """For one iteration with the exact Hessian."""
+        if WHOLE not in self.structures:
+            return math.inf
+        shape = self.shape
+        gram = shape.rows * shape.pairs * shape.gram_time(False)
+        return shape.iteration_time(False) + gram + cholesky_time(shape.unknowns)
+
     def least(self, structure: Structure) -> Recipe:
-        return self.make(structure, (2 if structure == BLOCKS else 4) * self.dimension(structure) + 200)
+        return self.make(
+            structure, (2 if structure == BLOCKS else 4) * self.dimension(structure) + 200
+        )
 
     def iterations(self, recipe: Recipe, digits: float) -> float:
         """To shrink the gap by exp(digits), with a sketch of the whole Hessian."""
@@ -81,7 +93,9 @@ class Recipes:
             return recipe.time + passes * self.iteration
 
         sizes = [self.least(structure)]
-        while sizes[-1].rows < self.shape.rows and sizes[-1].time < min(budget, total_time(sizes[0])):
+        while sizes[-1].rows < self.shape.rows and sizes[-1].time < min(
+            budget, total_time(sizes[0])
+        ):
             sizes.append(self.make(structure, 1.4 * sizes[-1].rows))
         return min([sizes[0], *(size for size in sizes if size.time <= budget)], key=total_time)
 

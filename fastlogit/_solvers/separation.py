@@ -10,20 +10,27 @@ from .._objective.batch import Batch
 from .._objective.objective import Objective
 
 
-def separating_features(objective: Objective, direction: np.ndarray) -> tuple[int, ...]:
-    """The features that carry `direction`, if it separates the classes; otherwise none."""
+def separating_features(
+    objective: Objective, direction: np.ndarray, proof: bool
+) -> tuple[int, ...]:
+    """The features that carry `direction`, if it separates the classes; otherwise none.
+
+    No `proof` is needed once scores have climbed for longer than any outlier could explain.
+    """
     penalty = objective.penalty
     allowed = penalty.unpenalised()[:, None]
     if not allowed[1:].any() and objective.data.class_weights.all():
         return ()
     if not penalty.is_smooth:
-        allowed = allowed & np.isinf(np.where(direction > 0, penalty.upper[:, None], penalty.lower[:, None]))
+        allowed = allowed & np.isinf(
+            np.where(direction > 0, penalty.upper[:, None], penalty.lower[:, None])
+        )
     direction = np.where(allowed, direction, 0.0)
     spread = abs(direction[:, 0]) if direction.shape[1] == 1 else np.ptp(direction, axis=1)
     effects = spread * objective.extents
     direction[effects < 1e-5 * effects.max()] = 0  # What is left of the part that converges.
     gaining, losing = objective.data.reduce(_count_rows, direction)
-    if losing or not gaining:
+    if (proof and losing) or not gaining:
         return ()
     largest = effects[1:].max(initial=0)
     if largest < 1e-5 * effects[0]:

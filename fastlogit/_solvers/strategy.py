@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
 from .._kernels.newton import fit_small
 from .._objective.batch import Batch
 from .._objective.costs import cholesky_time
-from .._objective.objective import Objective
+from .._objective.objective import Objective, Point
 from .aliasing import aliased_features
 from .curvature import Curvature
 from .directions import LBFGS, GradientDescent, Newton, NewtonCG, Solver
@@ -18,6 +21,7 @@ from .working_set import needs_working_set, solve_on_working_sets
 
 SOLVERS = ("auto", "gd", "lbfgs", "newton", "newton-cg")
 PATIENCE = 300  # Quasi-Newton iterations after which `auto` turns to Newton's method.
+CHEAP = 8  # Exact Hessians that cost fewer iterations than this are the answer to trouble.
 SMALL = 250_000  # Nanoseconds for an iteration, below which Python would be the main cost.
 
 
@@ -32,7 +36,7 @@ def solve(objective: Objective, name: str, start: np.ndarray | None, control: Co
         start = None if start is None else objective.penalty.project(start)
         solution = _solve_small(objective, start, control) if name == "auto" else None
     if newton:
-        solution = _run(objective, newton, start, control)
+        solution = minimise(objective, newton, start, control)
     elif not len(aliased) or solution is None:
         solution = _solve_large(objective, name, start, control)
     return solution._replace(aliased=tuple(aliased.tolist()))
@@ -44,7 +48,9 @@ def is_small(objective: Objective) -> bool:
     return 2 * rows + cholesky_time(shape.unknowns) < SMALL
 
 
-def _solve_small(objective: Objective, start: np.ndarray | None, control: Control) -> Solution | None:
+def _solve_small(
+    objective: Objective, start: np.ndarray | None, control: Control
+) -> Solution | None:
     """The compiled Newton loop. None if the problem is too large for it, or not healthy."""
     data = objective.data
     if not (isinstance(data, Batch) and control.callback is None and is_small(objective)):
@@ -64,40 +70,85 @@ def _solve_small(objective: Objective, start: np.ndarray | None, control: Contro
 
 def _solve(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
     """For the samples and working sets of a problem whose rank is already settled."""
-    return _solve_small(objective, start, control) or _solve_large(objective, "auto", start, control)
+    return _solve_small(objective, start, control) or _solve_large(
+        objective, "auto", start, control
+    )
 
 
 def _solve_large(
-    objective: Objective, name: str, start: np.ndarray | None, control: Control
+    objective: Objective,
+    name: str,
+    start: np.ndarray | None,
+    control: Control,
+    sampling: bool = True,
 ) -> Solution:
     shape, recipes = objective.shape, Recipes(objective)
     if needs_working_set(objective, recipes):
         return solve_on_working_sets(objective, start, control, _solve)
 
     recipe, sample = recipes.first(WHOLE), None
+    warm = recipe.structure == WHOLE and 12 * shape.unknowns < recipe.rows < shape.rows / 3
+    warm &= start is None and sampling
+    if (
+        start is None
+        and not warm
+        and SHARED in recipes.structures
+        and recipe.time > 3 * recipes.iteration
+    ):
+        recipe = recipes.first(SHARED)  # At the null model all the blocks are alike.
     if recipe.structure != DIAGONAL and recipe.rows < shape.rows / 3:
-        if start is None and recipe.rows > 12 * shape.unknowns:
-            sample = objective.data.sample(recipe.rows)
-            start = _fit_sample(objective, sample)
-        elif start is None and SHARED in recipes.structures:
-            recipe = recipes.first(SHARED)  # At the null model all the blocks are alike.
-        sample = sample or objective.data.sample(recipe.rows)
-    elif start is None and SHARED in recipes.structures and recipe.time > 3 * recipes.iteration:
-        recipe = recipes.first(SHARED)
-
-    kind = {"gd": GradientDescent, "newton-cg": NewtonCG}.get(name, LBFGS)
-    solver = (kind if objective.penalty.is_smooth else ProximalQuasiNewton)(
-        Curvature(objective, recipes, recipe, sample)
-    )
+        sample = objective.data.sample(recipe.rows)
+        start = _fit_sample(objective, sample) if warm else start
+    curvature = Curvature(objective, recipes, recipe, sample)
     del sample
-    solution = _run(objective, solver, start, control, PATIENCE if name == "auto" else None)
-    if name != "auto" or solution.status not in ("max_iter", "stalled") or not control.iterations_left:
+
+    newton = recipes.newton_time() / recipes.iteration if name == "auto" else math.inf
+    watch = _Watch(objective, control, recipe.rows if warm else None, newton, name == "auto")
+    solution = minimise(objective, _solver(name, curvature), start, control, watch)
+    if watch.is_misled:
+        if newton < CHEAP:
+            return minimise(objective, Newton(objective), None, control)
+        return _solve_large(objective, name, None, control, sampling=False)
+    if name != "auto" or solution.status != "stalled":
         return solution
-    if WHOLE in recipes.structures and recipes.make(WHOLE, shape.rows).time < 100 * recipes.iteration:
-        return _run(objective, Newton(objective), solution.theta, control)
-    kind = NewtonCG if objective.penalty.is_smooth else ProximalQuasiNewton
-    curvature = Curvature(objective, recipes, solver.curvature.recipe)
-    return _run(objective, kind(curvature), solution.theta, control)
+    if newton < PATIENCE:
+        return minimise(objective, Newton(objective), solution.theta, control)
+    curvature = Curvature(objective, recipes, curvature.recipe)
+    return minimise(objective, _solver("newton-cg", curvature), solution.theta, control)
+
+
+def _solver(name: str, curvature: Curvature) -> Solver:
+    if not curvature.objective.penalty.is_smooth:
+        return ProximalQuasiNewton(curvature)
+    return {"gd": GradientDescent, "newton-cg": NewtonCG}.get(name, LBFGS)(curvature)
+
+
+@dataclass
+class _Watch:
+    """Tells when a quasi-Newton run should give way to another."""
+
+    objective: Objective
+    control: Control
+    sample_rows: int | None  # Behind the start, if it is a sample's optimum.
+    newton: float  # The cost of an exact iteration, in quasi-Newton ones.
+    is_auto: bool
+    is_misled: bool = False
+    iterations: int = 0
+    setbacks: int = 0
+
+    def __call__(self, point: Point, gap: float) -> bool:
+        self.iterations += 1
+        if self.sample_rows and self.iterations <= 2:
+            # Rows that the sample lacks may be badly wrong, with no curvature to lead them back.
+            weight = self.objective.data.class_weights.sum() / self.sample_rows
+            self.is_misled = (
+                point.length < 0.05 or gap > 30 * weight * self.objective.shape.unknowns
+            )
+        self.setbacks += point.length < 0.3 or (0.5 < point.movement < math.inf)
+        is_slow = (
+            self.iterations + 3 * self.setbacks > 4 + 3 * self.newton and not self.control.rough
+        )
+        return self.is_misled or is_slow or (self.is_auto and self.iterations > PATIENCE)
 
 
 def _fit_sample(objective: Objective, sample: Batch) -> np.ndarray:
@@ -105,14 +156,3 @@ def _fit_sample(objective: Objective, sample: Batch) -> np.ndarray:
     tol = 0.2 * objective.shape.unknowns / max(sample.shape.rows, 1)
     smaller = Objective(sample, objective.penalty, objective.single)
     return _solve(smaller, None, Control(tol, 15, rough=True)).theta
-
-
-def _run(
-    objective: Objective,
-    solver: Solver,
-    start: np.ndarray | None,
-    control: Control,
-    max_iter: int | None = None,
-) -> Solution:
-    point = objective.evaluate_start(start, solver.first_request)
-    return minimise(objective, solver, point, control, max_iter or control.max_iter)

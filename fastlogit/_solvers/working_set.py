@@ -42,7 +42,7 @@ def solve_on_working_sets(
             return solution
         active = np.count_nonzero(pull == np.inf)
         missing = np.count_nonzero(violators & (pull < np.inf))
-        is_final = missing <= active / 10 and not control.rough or not missing
+        is_final = (missing <= active / 10 and not control.rough) or not missing
         size = active + max(50, min(2 * active, missing * 3 // 2 + active // 5))
         size = max(size, objective.shape.size // 100 if objective.shape.dense == 0 else 0)
         ranked = np.argpartition(-pull, min(size, len(pull) - 1))[:size]
@@ -61,7 +61,9 @@ def solve_on_working_sets(
 def _pull(objective: Objective, point: Point) -> np.ndarray:
     """Each feature's slope as a multiple of its L1; infinite if it is nonzero or has none."""
     penalty, gradient = objective.penalty, point.gradient
-    slope = np.maximum(-gradient * (penalty.upper[:, None] > 0), gradient * (penalty.lower[:, None] < 0))
+    slope = np.maximum(
+        -gradient * (penalty.upper[:, None] > 0), gradient * (penalty.lower[:, None] < 0)
+    )
     with np.errstate(all="ignore"):
         pull = np.where(penalty.l1 > 0, slope.max(axis=1) / penalty.l1, np.inf)
     pull[point.theta.any(axis=1)] = np.inf
