@@ -1,0 +1,9 @@
+import numpy as np
+
+class History:
+    scale: float
+    def __init__(self, size: int, capacity: int) -> None: ...
+    def clear(self) -> None: ...
+    def direction(
+        self, step: np.ndarray | None, gradient: np.ndarray, solved: np.ndarray
+    ) -> np.ndarray: ...

@@ -1,0 +1,6 @@
+import numpy as np
+
+def expected_draws(importance: np.ndarray, rate: float) -> tuple[float, float]: ...
+def draw(
+    n: int, rates: np.ndarray, labels: np.ndarray | None, importance: np.ndarray | None, seed: int
+) -> tuple[np.ndarray, np.ndarray]: ...
