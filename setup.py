@@ -52,11 +52,11 @@ class BuildKernels(build_ext):
 
 kernels = Extension(
     "*",
-    ["fastlogit/_kernels/*.pyx"],
-    include_dirs=["src_c", np.get_include()],
+    ["fastlogit/**/*.pyx"],
+    include_dirs=["src_c", "fastlogit/include", np.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
     extra_compile_args=["-O3", "-g0", "-fno-math-errno"],
-    depends=["src_c/primitives.h"],
+    depends=["src_c/primitives.h", "fastlogit/include/fastlogit.h"],
 )
 directives = {
     "language_level": 3,
