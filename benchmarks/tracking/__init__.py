@@ -1,0 +1,1 @@
+"""Catches slowdowns: between two revisions, against a committed baseline, and over time."""
