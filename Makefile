@@ -2,13 +2,14 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 BUILD_FILES := setup.py pyproject.toml $(wildcard MANIFEST.in)
-NATIVE_SOURCES := $(shell find src_c -type f) \
+NATIVE_SOURCES := $(shell find src_c -maxdepth 1 -type f) \
 	$(shell find fastlogit -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 
 # Where these pin OpenBLAS to an older processor, they would handicap what we compare with.
 NATIVE_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: test demo lint bench bench-peers sanitize clean
+.PHONY: test test-wheel test-install test-oldest test-arm demo lint dist sanitize clean \
+	bench bench-peers bench-versus bench-compare bench-trials bench-history baseline
 
 test: .venv/.installed
 	"$(BIN)/pytest" tests $(ARGS)
@@ -19,14 +20,69 @@ demo: .venv/.installed
 lint: .venv/.installed
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
-	"$(BIN)/cython-lint" --max-line-length 100 $(filter %.pyx %.pxd,$(NATIVE_SOURCES))
+	PATH="$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(NATIVE_SOURCES)) \
+		examples/extension/*.pyx
+	"$(BIN)/lint-imports" --no-cache --no-logo
 	"$(BIN)/mypy" fastlogit
+
+# The wheel is built from the sdist, which proves that the sdist is complete.
+dist: build/dist.done
+
+build/dist.done: $(shell find fastlogit -name '*.py' -o -name '*.pyi') .venv/.installed
+	rm -rf dist
+	"$(BIN)/python" -m build --quiet
+ifeq ($(shell uname),Linux)
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist dist/*.whl
+	rm dist/*-linux_*.whl
+endif
+	mkdir -p build && touch $@
+
+test-wheel: dist
+	"$(BIN)/pytest" tests/packaging -m wheel -k "not from_source" $(ARGS)
+
+test-install: dist
+	"$(BIN)/pytest" tests/packaging -m wheel $(ARGS)
+
+# The oldest versions that pyproject.toml allows.
+OLDEST := build/oldest
+test-oldest: dist
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet dist/*.whl pytest mpmath pandas scikit-learn \
+		$$(sed -n '/^dependencies/p' pyproject.toml | grep -oE '(numpy|scipy)>=[0-9.]+' | tr '>' =)
+	$(OLDEST)/bin/pytest -o pythonpath=tests tests/kernels tests/fit $(ARGS)
+
+ARM_CC ?= aarch64-linux-gnu-gcc
+ARM_COMPILE = $(ARM_CC) -O3 -std=gnu11 -ffp-contract=fast -Wall -Wextra -Werror -Isrc_c
+
+build/arm/table%.o: $(wildcard src_c/*.[ch])
+	mkdir -p $(@D)
+	$(ARM_COMPILE) -DFL_BITS=$* -DFL_TABLE=fl_neon_$* -c src_c/table.c -o $@
+
+test-arm: build/arm/table32.o build/arm/table64.o
+	$(ARM_COMPILE) -static src_c/checks/primitives.c src_c/dispatch.c $^ -lm -o build/arm/check
+	qemu-aarch64 build/arm/check
 
 bench: .venv/.installed
 	$(NATIVE_BLAS) "$(BIN)/pytest" benchmarks -q --benchmark-quiet $(ARGS)
 
 bench-peers: .venv/.peers
 	$(NATIVE_BLAS) "$(BIN)/python" -m benchmarks.peers $(ARGS)
+
+bench-versus: .venv/.installed
+	$(NATIVE_BLAS) "$(BIN)/python" -m benchmarks.versus $(ARGS)
+
+BASE ?= HEAD
+bench-compare: .venv/.installed
+	@"$(BIN)/python" -m benchmarks.tracking.compare "$(BASE)" $(ARGS)
+
+bench-trials: .venv/.installed
+	"$(BIN)/python" -m benchmarks.tracking.trials $(ARGS)
+
+bench-history: .venv/.installed
+	"$(BIN)/python" -m benchmarks.tracking.history $(ARGS)
+
+baseline: .venv/.installed
+	"$(BIN)/python" -m benchmarks.tracking.baseline
 
 # Python itself is not instrumented, so the sanitizer's runtime has to be loaded ahead of it.
 SANITIZED := build/sanitize
@@ -49,10 +105,10 @@ sanitize: .venv/.installed
 	CC="$(CC)" CFLAGS="-O1 -g -fno-omit-frame-pointer $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 		"$(BIN)/python" -m pip install --quiet --no-deps --target $(SANITIZED)/site ./$(SANITIZED)/source
 	$(PRELOAD) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH="$(CURDIR)/$(SANITIZED)/site" \
-		"$(BIN)/python" -P -m pytest tests/kernels --capture=sys $(ARGS)
+		"$(BIN)/python" -P -m pytest -o pythonpath=tests tests/kernels --capture=sys $(ARGS)
 
 clean:
-	rm -rf build dist *.egg-info .benchmarks .*_cache .venv/.installed
+	rm -rf build dist *.egg-info .*_cache .venv/.installed
 	find fastlogit -name '*.so' -delete
 	find fastlogit tests benchmarks examples -name __pycache__ -prune -exec rm -rf {} +
 
