@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from .._inference.covariance import estimate, require_room, saturated_loglik
+from .._inference.record import Inference
 from .._kernels.rules import accuracy_promise
+from .._objective.batch import Batch
 from .._objective.objective import NonFiniteError, Objective
+from .._objective.penalty import Penalty
 from .._solvers.driver import Control, Iteration, Solution
-from .._solvers.strategy import solve
+from .._solvers.strategy import is_small, solve
 from .model import Model
 from .options import MAX_ITER, Options
-from .problem import Problem, read_problem
+from .problem import Problem, is_plain, read_problem
+from .progress import progress_bar
 from .reporting import report
 
 SMALL_ENTRIES = 100_000
@@ -81,20 +88,71 @@ def fit(
         l2, l1, intercept, solver, reference, bounds, firth, covariance, baseline, tol, start,
         max_iter, threads, progress, callback,
     )  # fmt: skip
-    return fit_problem(read_problem(X, y, weights, offset, options), options)
+    return fit_problem(read_problem(X, y, weights, offset, options, clusters), options)
 
 
 def fit_problem(problem: Problem, options: Options) -> Model:
     penalty = problem.penalty(options)
+    if options.firth:
+        _require_firth_options(problem, penalty, options)
+    if options.firth or (options.covariance and is_plain(penalty)):
+        require_room(problem.data)
     control = make_control(problem, options)
-    objective = Objective(problem.data, penalty, single=control.goal(False) >= 1e-10)
+    single = control.goal(False) >= 1e-10 and not options.firth
+    objective = Objective(problem.data, penalty, single=single)
+    run = _solve_with_progress if options.progress else _solve
     try:
-        solution = solve(objective, options.solver, problem.start(options.start, penalty), control)
+        solution = run(problem, objective, control, options)
     except NonFiniteError:
         problem.data.refuse(problem.schema)
     model = make_model(problem, objective, solution, control, options)
     report(model, solution, options)
     return model
+
+
+def _require_firth_options(problem: Problem, penalty: Penalty, options: Options) -> None:
+    if len(problem.classes) > 2:
+        raise ValueError(
+            f"firth=True is for two classes, and y has {len(problem.classes)}. "
+            "A penalty (l2=1) also keeps the coefficients finite."
+        )
+    if not is_plain(penalty):
+        raise ValueError("firth=True is a penalty of its own, and cannot take l1, l2 or bounds.")
+    if options.solver != "auto":
+        raise ValueError(f'firth=True has its own solver, and cannot use "{options.solver}".')
+    if options.covariance == "robust":
+        raise ValueError(
+            'firth=True takes only covariance="classical", without clusters: robust errors are '
+            "far too small where the classes are separated."
+        )
+
+
+def _solve(problem: Problem, objective: Objective, control: Control, options: Options) -> Solution:
+    start = problem.start(options.start, objective.penalty)
+    if options.firth:
+        from .._inference.firth import solve_firth
+
+        return solve_firth(objective, start, control, problem.scales())
+    return solve(objective, options.solver, start, control)
+
+
+def _solve_with_progress(
+    problem: Problem, objective: Objective, control: Control, options: Options
+) -> Solution:
+    with progress_bar(True, "it") as advance:
+
+        def watch(iteration: Iteration) -> object:
+            advance()
+            return options.callback is not None and options.callback(iteration)
+
+        # A callback rules out the compiled loop, and a bar must not change the result.
+        is_live = not (isinstance(problem.data, Batch) and is_small(objective))
+        if is_live:
+            control.callback = watch
+        solution = _solve(problem, objective, control, options)
+        if not is_live:
+            advance(len(control.history))
+    return solution
 
 
 def default_tolerance(problem: Problem) -> float:
@@ -112,6 +170,7 @@ def make_control(problem: Problem, options: Options) -> Control:
 def make_model(
     problem: Problem, objective: Objective, solution: Solution, control: Control, options: Options
 ) -> Model:
+    inference = infer(problem, objective, solution, options)  # It may add to the passes.
     return Model(
         *problem.coefficients(solution.theta, objective.penalty, options),
         problem.classes,
@@ -122,4 +181,43 @@ def make_model(
         problem.schema.feature_names([j - 1 for j in solution.aliased]),
         problem.schema,
         options.threads,
+        inference,
+    )
+
+
+def infer(
+    problem: Problem, objective: Objective, solution: Solution, options: Options
+) -> Inference:
+    """It reads the data only for a covariance that is wanted and valid, or after Firth's fit."""
+    data, penalty, theta = problem.data, objective.penalty, solution.theta
+    if options.firth:
+        method, loss = "firth", objective.evaluate(theta).value
+    elif is_plain(penalty):
+        method, loss = "likelihood", solution.value
+    else:
+        size = penalty.penalise(theta, np.zeros(theta.shape))
+        is_penalised = penalty.l2.any() or (penalty.limits and penalty.limits[0].any())
+        method, loss = "penalised" if is_penalised else "bounded", solution.value - size
+    reference = problem.reference(options)
+    saturated = saturated_loglik(data) if isinstance(data, Batch) else math.nan
+    inference = Inference(
+        method, bool(options.intercept), reference, problem.total_weight, -loss, saturated
+    )
+    if not (options.covariance and inference.is_regular and solution.status == "converged"):
+        return inference
+
+    free = np.tile(penalty.movable(), (data.shape.width, 1))
+    if len(free) > 1:
+        free[-1 if reference is None else reference] = False
+    objective.n_passes += 1
+    covariance, n_clusters, loglik, saturated = estimate(
+        data, theta, free, options.covariance == "robust"
+    )
+    return inference._replace(
+        loglik=loglik,
+        loglik_saturated=saturated,
+        loglik_null=math.nan if data.has_offset else -objective.null_value(),
+        errors="clustered" if n_clusters else options.covariance,
+        n_clusters=n_clusters,
+        covariance=None if covariance is None else problem.unframe_covariance(covariance, free),
     )

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .._data.matrices import read_design, refuse_values
 from .._data.schema import Schema
 from .._data.targets import read_offset
+from .._inference.record import Inference
 from .._kernels.predict import Output
 from .._objective.costs import require_memory
 from .._solvers.driver import Iteration
 from .options import require_choice
+
+if TYPE_CHECKING:
+    from .summary import Summary
 
 Unseen = Literal["error", "zero"]
 
@@ -44,6 +49,7 @@ class Model:
     aliased: tuple[str, ...]
     _schema: Schema
     _threads: int | None = field(default=None)
+    _inference: Inference = field(default_factory=Inference)
 
     @property
     def converged(self) -> bool:
@@ -57,6 +63,26 @@ class Model:
     def feature_names(self) -> tuple[str, ...]:
         """The names of `coef`'s columns. A level of a categorical column is `column[level]`."""
         return self._schema.feature_names()
+
+    @property
+    def covariance(self) -> np.ndarray | None:
+        """Of the estimates, class by class, each with its intercept first.
+
+        Terms that were not estimated are NaN. It is None where `summary` has no errors.
+        """
+        return self._inference.covariance
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The coefficients with their errors, tests and intervals of this confidence `level`."""
+        from .summary import Summary
+
+        return Summary(self, level)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file for `fastlogit.load`. A failure leaves any earlier file as it was."""
+        from .archive import describe_model, write_archive
+
+        write_archive(path, "model", describe_model(self))
 
     def __repr__(self) -> str:
         return (

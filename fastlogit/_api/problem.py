@@ -10,7 +10,7 @@ import numpy as np
 
 from .._data.matrices import as_numbers, read_design
 from .._data.schema import Schema
-from .._data.targets import read_offset, read_target
+from .._data.targets import encode, read_offset, read_target
 from .._objective.batch import Batch
 from .._objective.costs import require_memory
 from .._objective.evaluation import Data
@@ -49,7 +49,9 @@ class Problem:
 
     def reweighted(self, factors: np.ndarray) -> Problem:
         assert isinstance(self.data, Batch)
-        return replace(self, data=self.data.reweighted(factors))
+        data = self.data.reweighted(factors)
+        data.clusters = self.data.clusters
+        return replace(self, data=data)
 
     def penalty(self, options: Options, factors: np.ndarray | None = None) -> Penalty:
         """Also settles the baselines. `factors` multiply the size of the design's coefficients."""
@@ -73,7 +75,7 @@ class Problem:
             limits = (self._spread(l1, 0), *self._bounds(options))
         pinned = [1 + column for column in schema.dropped] + [0] * (not options.intercept)
         if self.scale is not None or factors is not None:
-            scale = self._scales()
+            scale = self.scales()
             size = scale if factors is None else scale * factors
             with np.errstate(over="ignore"):
                 l2 = l2 * size * size
@@ -93,7 +95,7 @@ class Problem:
         spread[0], spread[1:] = intercept, self.schema.per_design_column(values)
         return spread
 
-    def _scales(self) -> np.ndarray:
+    def scales(self) -> np.ndarray:
         scales = np.ones(self.data.shape.size)
         if self.scale is not None:
             scales[1 : 1 + len(self.scale)] = self.scale
@@ -118,8 +120,9 @@ class Problem:
             if label == options.reference:
                 if len(self.classes) == 2 and index == 1:
                     raise ValueError(
-                        f"reference is {options.reference!r}, but with two classes the coefficients "
-                        "are always the log-odds of the second. Relabel y, or negate them."
+                        f"reference is {options.reference!r}, but with two classes the "
+                        "coefficients are always the log-odds of the second. Relabel y, or negate "
+                        "them."
                     )
                 return index
         raise ValueError(f"reference is {options.reference!r}, which is not among y's classes.")
@@ -140,16 +143,34 @@ class Problem:
             raise ValueError("start must be finite.")
         if self.centre is not None:
             theta[0] += np.einsum("j,jk->k", self.centre, theta[1 : 1 + len(self.centre)])
-            theta /= self._scales()[:, None]
+            theta /= self.scales()[:, None]
         return penalty.project(theta)
 
     def unframe(self, theta: np.ndarray) -> np.ndarray:
         """Along the first axis: the coefficients of X as it is, from those that the solvers see."""
         if self.centre is None:
             return theta
-        theta = np.einsum("j,j...->j...", self._scales(), theta)
+        theta = np.einsum("j,j...->j...", self.scales(), theta)
         theta[0] -= np.einsum("j,j...->...", self.centre, theta[1 : 1 + len(self.centre)])
         return theta
+
+    def unframe_covariance(self, covariance: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """For a model's terms, class by class, from that of the (classes, features) in `free`.
+
+        The rows and columns of the terms that were not estimated are NaN.
+        """
+        whole: np.ndarray = np.zeros((free.size, free.size))
+        whole[np.ix_(free.ravel(), free.ravel())] = covariance
+        whole = whole.reshape(free.shape * 2)
+        terms = np.append(0, self.schema.to_features(np.arange(1, free.shape[1])))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for axis in (1, 3):
+                whole = self.unframe(whole.swapaxes(0, axis))[terms].swapaxes(0, axis)
+            fixed = ~free[:, terms].ravel()
+            whole = whole.reshape(len(fixed), len(fixed))
+            whole = (whole + whole.T) / 2
+        whole[fixed] = whole[:, fixed] = np.nan
+        return whole
 
     def coefficients(
         self, theta: np.ndarray, penalty: Penalty, options: Options
@@ -170,7 +191,10 @@ def is_plain(penalty: Penalty) -> bool:
     return penalty.is_smooth and not penalty.l2.any()
 
 
-def read_problem(X: Any, y: Any, weights: Any, offset: Any, options: Options) -> Problem:
+def read_problem(
+    X: Any, y: Any, weights: Any, offset: Any, options: Options, clusters: Any = None
+) -> Problem:
+    """`clusters` sets `options.covariance`, which it implies."""
     design, schema = read_design(X)
     n = design.n_rows
     if n == 0 or schema.n_columns == 0:
@@ -183,4 +207,9 @@ def read_problem(X: Any, y: Any, weights: Any, offset: Any, options: Options) ->
     centre, scale, is_moderate = design.find_frame(options.intercept)
     design.set_frame(centre, scale)
     data = Batch(design, totals, labels, shares, weights, offset, is_moderate, options.threads)
+    if clusters is not None:
+        if options.covariance == "classical":
+            raise ValueError('clusters give robust errors, so covariance cannot be "classical".')
+        options.covariance = "robust"
+        data.clusters = encode(clusters, "clusters", n)[:2]
     return Problem(data, schema, classes, centre, scale)

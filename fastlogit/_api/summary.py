@@ -1,0 +1,200 @@
+"""A model's coefficients and their uncertainty, as arrays, text, HTML and a data frame."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from html import escape
+from importlib import import_module
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from .model import Model
+from .options import require_choice
+from .reporting import listed
+
+COLUMNS = (
+    "coef", "std_error", "z", "p_value", "ci_lower", "ci_upper",
+    "odds_ratio", "odds_ratio_lower", "odds_ratio_upper",
+)  # fmt: skip
+METHODS = {
+    "likelihood": "maximum likelihood",
+    "firth": "Firth's bias reduction",
+    "penalised": "penalised likelihood",
+    "bounded": "maximum likelihood within bounds",
+}
+SHOWN_TERMS = 200  # For each class.
+FEW_CLUSTERS = 30
+
+
+class Summary:
+    """What `Model.summary` returns. A statistic that is not valid for the fit is NaN.
+
+    Attributes
+    ----------
+    terms : "intercept", and then the model's features
+    coef, std_error, z, p_value, ci_lower, ci_upper : (rows of the model's `coef`, terms)
+        Wald statistics. With more than two classes, each row is against `reference`.
+    odds_ratio, odds_ratio_lower, odds_ratio_upper : the exponentials of `coef` and its interval
+    classes, reference : the model's labels, and the one that the odds are against
+    level : the intervals' confidence
+    n, n_params : the total weight of the rows, and the number of estimated coefficients
+    loglik, aic, bic, deviance, null_deviance : without penalties or binomial coefficients
+    notes : what a reader of the table needs to know
+    """
+
+    def __init__(self, model: Model, level: float = 0.95) -> None:
+        if not (isinstance(level, float | np.floating) and 0 < level < 1):
+            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+        fit, n_classes = model._inference, len(model.classes)
+        self._fit, self.level, self.classes = fit, level, model.classes
+        self.terms = ("intercept", *model.feature_names)
+        self.coef = np.column_stack([model.intercept, model.coef])
+        if n_classes == 2:
+            self.reference, self._compared = model.classes[0], {0: model.classes[1]}
+        else:
+            reference = n_classes - 1 if fit.reference is None else fit.reference
+            self.coef = self.coef - self.coef[reference]
+            self._compared = dict(enumerate(model.classes))
+            self.reference = self._compared.pop(reference)
+
+        self.std_error = np.full(self.coef.shape, np.nan)
+        if fit.covariance is not None:
+            variances = np.maximum(fit.covariance.diagonal(), 0)
+            self.std_error = np.sqrt(variances).reshape(self.coef.shape)
+        margin = -NormalDist().inv_cdf((1 - level) / 2) * self.std_error
+        self.ci_lower, self.ci_upper = self.coef - margin, self.coef + margin
+        with np.errstate(all="ignore"):
+            self.z = self.coef / self.std_error
+            self.p_value = np.vectorize(math.erfc, [float])(abs(self.z) / math.sqrt(2))
+            self.odds_ratio = np.exp(self.coef)
+            self.odds_ratio_lower = np.exp(self.ci_lower)
+            self.odds_ratio_upper = np.exp(self.ci_upper)
+
+        self.n, self.loglik = fit.total_weight, fit.loglik
+        n_terms = fit.has_intercept + model.coef.shape[1] - len(model.aliased)
+        self.n_params = (n_classes - 1) * n_terms
+        freedom = self.n_params if fit.is_regular else math.nan
+        self.aic = 2 * freedom - 2 * self.loglik
+        self.bic = math.log(self.n) * freedom - 2 * self.loglik
+        self.deviance = 2 * (fit.loglik_saturated - self.loglik)
+        self.null_deviance = 2 * (fit.loglik_saturated - fit.loglik_null)
+        self.notes = tuple(_notes(model, self.n_params))
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """A "pandas", "polars" or "pyarrow" table, with a row for each estimated class and term."""
+        require_choice("library", library, ("pandas", "polars", "pyarrow"))
+        rows, first = list(self._compared), self._first_term
+        terms = list(self.terms[first:])
+        columns: dict[str, Any] = {"term": terms * len(rows)}
+        if len(self.classes) > 2:
+            columns = {"class": self.classes[rows].repeat(len(terms))} | columns
+        columns |= {name: getattr(self, name)[rows, first:].ravel() for name in COLUMNS}
+        module = import_module(library)
+        return module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
+
+    def __repr__(self) -> str:
+        tables = dict(self._tables())
+        rows = [row for table in tables.values() for row in table]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+        def line(row: list[str]) -> str:
+            numbers = map(str.rjust, row[1:], widths[1:])
+            return "  ".join([row[0].ljust(widths[0]), *numbers]).rstrip()
+
+        blocks = [self._heading()]
+        blocks += [[caption, *map(line, table)] for caption, table in tables.items()]
+        blocks.append(self._footing())
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+    def _repr_html_(self) -> str:
+        def line(row: list[str], tag: str) -> str:
+            name = f'<th style="text-align: left">{escape(row[0])}</th>'
+            return f"<tr>{name}{''.join(f'<{tag}>{escape(c)}</{tag}>' for c in row[1:])}</tr>"
+
+        parts = [f"<p>{'<br>'.join(map(escape, self._heading()))}</p>"]
+        for caption, (header, *rows) in self._tables():
+            parts.append(
+                f"<table><caption>{escape(caption)}</caption><thead>{line(header, 'th')}</thead>"
+                f"<tbody>{''.join(line(row, 'td') for row in rows)}</tbody></table>"
+            )
+        parts += [f"<p>{escape(note)}</p>" for note in self._footing()]
+        return f"<div>{''.join(parts)}</div>"
+
+    @property
+    def _first_term(self) -> int:
+        return int(not self._fit.has_intercept)
+
+    def _heading(self) -> list[str]:
+        fit = self._fit
+        title = f"Logistic regression by {METHODS[fit.method]}"
+        if fit.covariance is not None:
+            title += f", with {fit.errors} errors"
+            title += f" ({fit.n_clusters:,} clusters)" if fit.n_clusters else ""
+        statistics = {
+            "log-likelihood": self.loglik,
+            "AIC": self.aic,
+            "BIC": self.bic,
+            "deviance": self.deviance,
+            "null deviance": self.null_deviance,
+        }
+        known = [f"{name} {value:.2f}" for name, value in statistics.items() if value == value]
+        return [title, ", ".join([f"n {self.n:,.12g}", *known])]
+
+    def _footing(self) -> list[str]:
+        hidden = len(self.terms) - self._first_term - SHOWN_TERMS
+        return [f"to_frame() has {hidden:,} more terms."] * (hidden > 0) + list(self.notes)
+
+    def _tables(self) -> Iterator[tuple[str, list[list[str]]]]:
+        """A caption for each class, and rows of cells under a header."""
+        tail = 50 * (1 - self.level)
+        columns = {
+            "coef": self.coef,
+            "std error": self.std_error,
+            "z": self.z,
+            "p": self.p_value,
+            f"[{tail:g}%": self.ci_lower,
+            f"{100 - tail:g}%]": self.ci_upper,
+            "odds ratio": self.odds_ratio,
+        }
+        if self._fit.covariance is None:
+            columns = {name: columns[name] for name in ("coef", "odds ratio")}
+        shown = range(self._first_term, len(self.terms))[:SHOWN_TERMS]
+        for k, label in self._compared.items():
+            rows = [
+                [self.terms[j], *(_cell(name, values[k, j]) for name, values in columns.items())]
+                for j in shown
+            ]
+            yield f"Class {label} against {self.reference}", [["", *columns], *rows]
+
+
+def _cell(column: str, value: float) -> str:
+    if column == "p" and value < 1e-300:
+        return "<1e-300"
+    return format(value, {"z": ".2f", "p": "#.3g"}.get(column, "#.4g")).rstrip(".")
+
+
+def _notes(model: Model, n_params: int) -> Iterator[str]:
+    fit = model._inference
+    if model.status == "separated":
+        yield (
+            "The classes are separated, so no finite estimates exist and there are no errors. "
+            + ("Use firth=True." if len(model.classes) == 2 else "Remove the columns that do it.")
+        )
+    elif not model.converged:
+        yield f"The fit did not converge ({model.status}), so there are no errors."
+    elif not fit.is_regular:
+        yield (
+            f"The usual errors and p-values are not valid for a {fit.method} fit. "
+            'For those, fit with covariance="classical" and without l1, l2 or bounds.'
+        )
+    elif fit.errors is None:
+        yield 'For errors, p-values and intervals, fit with covariance="classical".'
+    elif fit.covariance is None:
+        yield "There are no errors, because some columns are nearly combinations of others."
+    elif fit.n_clusters and fit.n_clusters <= max(FEW_CLUSTERS, n_params):
+        yield f"With only {fit.n_clusters:,} clusters, these errors may be too small."
+    if model.aliased:
+        yield f"Not estimated, as combinations of earlier terms: {listed(model.aliased)}."

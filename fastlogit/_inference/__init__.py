@@ -1,0 +1,1 @@
+"""Statistics beyond the optimum: covariances, and Firth's bias reduction."""

@@ -1,0 +1,45 @@
+"""The Fisher information of the coefficients that were estimated."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._kernels.linalg import cholesky, cholesky_solve, unfold_pairs
+from .._objective.evaluation import Request, Sketch, Structure
+
+EXACT_HESSIAN = Request(sketch=Sketch(Structure.WHOLE))
+
+
+def submatrix(pairs: np.ndarray | None, free: np.ndarray) -> np.ndarray:
+    """The symmetric matrix of the coefficients that a (classes, features) mask marks."""
+    assert pairs is not None
+    matrix = unfold_pairs(pairs, len(free))
+    return matrix if free.all() else matrix[np.ix_(free.ravel(), free.ravel())]
+
+
+class Information:
+    """Factorises `matrix` in place."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.factor = matrix
+        self.is_singular = not cholesky(matrix, dropping=True) > 0
+
+    @property
+    def log_determinant(self) -> float:
+        return -2 * float(np.log(self.factor.diagonal()).sum())  # It holds reciprocals.
+
+    def solve(self, vectors: np.ndarray) -> np.ndarray:
+        """Multiplies each row by the inverse."""
+        vectors = np.array(vectors, order="C")
+        cholesky_solve(self.factor, vectors)
+        return vectors
+
+    def inverse(self) -> np.ndarray:
+        return self.solve(np.eye(len(self.factor)))
+
+    def sandwich(self, meat: np.ndarray) -> np.ndarray:
+        return self.solve(self.solve(meat).T)
+
+    def inverse_root(self) -> np.ndarray:
+        """R, such that R Rᵀ is the inverse."""
+        return self.solve(np.triu(self.factor, 1) + np.diag(1 / self.factor.diagonal())).T

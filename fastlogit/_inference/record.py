@@ -1,0 +1,28 @@
+"""What a model keeps of its fit, for its summary."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Inference(NamedTuple):
+    """The fields' names are part of the file format."""
+
+    method: str = "likelihood"  # Or "firth", "penalised" or "bounded".
+    has_intercept: bool = True
+    reference: int | None = None  # The class that was asked for.
+    total_weight: float = math.nan
+    loglik: float = math.nan
+    loglik_saturated: float = math.nan  # Of the model that fits each row exactly.
+    loglik_null: float = math.nan
+    errors: str | None = None  # "classical", "robust" or "clustered", where they were computed.
+    n_clusters: int | None = None
+    covariance: np.ndarray | None = None
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the method's estimates are, in the limit, normal about the truth."""
+        return self.method in ("likelihood", "firth")

@@ -1,0 +1,123 @@
+"""The spread of the rows' gradients, which is the meat of a sandwich covariance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from .._data.design import Design, Sparse
+from .._kernels.predict import Output
+from .._objective.batch import Batch, weighted_gram
+from .._objective.costs import require_memory
+
+
+def row_meat(batch: Batch, theta: np.ndarray, as_clusters: bool) -> np.ndarray:
+    """Σ weight · score scoreᵀ, laid out as a Hessian. A row that is a cluster has weight²."""
+    size = batch.shape.size
+    meat = np.zeros((batch.shape.pairs, size, size))
+    for rows in batch.design.chunks(2 * batch.width):
+        part = batch.take(rows)
+        residuals, weights = _residuals(part, theta), weights_of(part)
+        for total, (k, other) in zip(
+            meat, combinations_with_replacement(range(batch.width), 2), strict=True
+        ):
+            products = residuals[:, k] * residuals[:, other]
+            if as_clusters:
+                products *= weights
+            elif part.shares is not None:  # The trials of a row also differ among themselves.
+                products += (
+                    (weights > 1) * part.shares[:, k] * ((k == other) - part.shares[:, other])
+                )
+            total += weighted_gram(part.design, weights * products, False, batch.threads)
+    return meat
+
+
+@dataclass
+class ClusterScores:
+    """Each cluster's summed score. A cluster may span batches, so they add up by label."""
+
+    labels: np.ndarray
+    sums: np.ndarray  # (clusters, classes, features)
+
+    def __iadd__(self, other: ClusterScores) -> ClusterScores:
+        labels, places = np.unique(np.concatenate([self.labels, other.labels]), return_inverse=True)
+        if len(labels) > len(self.labels):
+            sums = _zero_scores(len(labels), *self.sums.shape[1:])
+            sums[places[: len(self.labels)]] = self.sums
+            self.labels, self.sums = labels, sums
+        self.sums[places[len(places) - len(other.labels) :]] += other.sums
+        return self
+
+    def meat(self, threads: int | None) -> np.ndarray:
+        """The upper triangle of Σ score scoreᵀ."""
+        design = Design(len(self.sums), (self.sums.reshape(len(self.sums), -1),))
+        return weighted_gram(design, None, False, threads)[1:, 1:]
+
+
+def cluster_scores(batch: Batch, theta: np.ndarray) -> ClusterScores:
+    from scipy.sparse import csc_array
+
+    assert batch.clusters is not None
+    (labels, codes), dense = batch.clusters, 1 + batch.shape.dense
+    sums = _zero_scores(len(labels), batch.width, batch.shape.size)
+    for rows in batch.design.chunks(dense + int(batch.shape.entries) + batch.width):
+        part = batch.take(rows)
+        residuals = _residuals(part, theta) * weights_of(part)[:, None]
+        present, members = np.unique(codes[rows], return_inverse=True)
+        columns, sparse = _dense_columns(part.design), part.design.sparse
+        for k, line in enumerate(np.ascontiguousarray(residuals.T)):
+            adder = csc_array((line, members, np.arange(len(line) + 1)))
+            sums[present, k, :dense] += adder @ columns
+            if sparse is not None:
+                sums[present, k, dense:] += (adder @ Sparse(*sparse).to_csr()).toarray()
+    # As if the rows without weight were not there.
+    used = np.flatnonzero(np.bincount(codes, batch.weights, len(labels)))
+    used = used[np.argsort(labels[used])]
+    is_whole = np.array_equal(used, np.arange(len(labels)))
+    return ClusterScores(labels, sums) if is_whole else ClusterScores(labels[used], sums[used])
+
+
+def rows_are_clusters(data: object) -> bool:
+    """As with sampling weights. Such scores need no table."""
+    return (
+        isinstance(data, Batch)
+        and data.clusters is not None
+        and np.bincount(data.clusters[1]).max() == 1
+    )
+
+
+def require_score_memory(n_clusters: int, unknowns: int) -> None:
+    require_memory(
+        16 * n_clusters * unknowns,
+        f"The covariance of {unknowns:,} coefficients over {n_clusters:,} clusters",
+        "Use fewer columns or larger clusters.",
+    )
+
+
+def weights_of(batch: Batch) -> np.ndarray:
+    return np.ones(batch.shape.rows) if batch.weights is None else batch.weights
+
+
+def _zero_scores(n_clusters: int, width: int, size: int) -> np.ndarray:
+    require_score_memory(n_clusters, width * size)
+    return np.zeros((n_clusters, width, size))
+
+
+def _residuals(batch: Batch, theta: np.ndarray) -> np.ndarray:
+    """Probability minus response, for each row of `theta`'s classes."""
+    fitted, _ = batch.design.apply(theta, Output.PROBABILITIES, batch.offset, batch.threads)
+    if batch.labels is None:
+        return fitted[:, -batch.width :] - batch.shares
+    fitted[np.arange(len(fitted)), batch.labels] -= 1
+    return fitted[:, -batch.width :]
+
+
+def _dense_columns(design: Design) -> np.ndarray:
+    """The intercept and the dense columns of a few rows, as the kernels see them."""
+    columns = np.concatenate([np.ones((design.n_rows, 1)), *design.panels], axis=1, dtype=float)
+    if design.centre is not None:
+        columns[:, 1:] -= design.centre
+        columns[:, 1:] *= design.scale
+    return columns
