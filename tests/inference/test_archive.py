@@ -1,0 +1,118 @@
+import datetime as dt
+import io
+import os
+import pickle
+import zipfile
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import fit_arguments
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastlogit
+from fastlogit._api import archive
+
+FIXTURE = Path(__file__).with_name("format_1.fastlogit")  # Never write this file again.
+X, Y = fit_arguments().values()
+PAIRS = [
+    [False, True],
+    [3, 2**60],
+    [1.0, 2.0],
+    ["no", "sí"],
+    [b"a", b"\xff"],
+    [Decimal("1.5"), Decimal("2.5")],
+    [UUID(int=1), UUID(int=2)],
+    [dt.date(2020, 1, 1), dt.date(2021, 1, 1)],
+    [dt.time(1), dt.time(2)],
+    [dt.timedelta(1), dt.timedelta(2, 3)],
+    [dt.datetime(2020, 1, 1, 5), dt.datetime(2021, 1, 1)],
+    [np.datetime64("2020-01-01"), np.datetime64("2021-01-01")],
+    [pd.Timestamp(1, tz="UTC"), pd.Timestamp(2, tz="UTC")],
+    [pd.Timedelta(1), pd.Timedelta(2)],
+    [pd.Period("2020Q1"), pd.Period("2020Q2")],
+    [pd.Interval(0, 1.5), pd.Interval(1.5, 3)],
+]
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "model.fastlogit"
+
+
+@pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: type(pair[0]).__name__)
+def test_labels_and_levels_survive(pair, file):
+    codes = np.where(X[:, 2] > 1, -1, X[:, 1] > 0)
+    table = pd.DataFrame({"level": pd.Categorical.from_codes(codes, pair), "x": X[:, 0]})
+    model = fastlogit.fit(table, np.array(pair)[Y], covariance="robust")
+    model.save(file)
+    for copy in (fastlogit.load(file), pickle.loads(pickle.dumps(model))):
+        assert copy.classes.dtype == model.classes.dtype
+        assert_array_equal(copy.predict(table), model.predict(table))
+        assert_array_equal(copy.predict_proba(table), model.predict_proba(table))
+        assert_array_equal(copy.covariance, model.covariance)
+        assert (str(copy.summary()), copy.history) == (str(model.summary()), model.history)
+
+
+def test_format_1_still_loads():
+    """Fitted to the counts (no, yes): 30, 10 for level a, and 10, 20 for level b."""
+    model = fastlogit.load(FIXTURE)
+    table = pd.DataFrame({"group": ["a", "b"]})
+    assert list(model.predict(table)) == ["no", "yes"]
+    assert_allclose(model.predict_proba(table)[:, 1], [1 / 4, 2 / 3])
+    summary = model.summary()
+    assert summary.terms == ("intercept", "group[b]")
+    assert_allclose(summary.std_error[0, 1] ** 2, 1 / 30 + 1 / 10 + 1 / 10 + 1 / 20)
+
+
+def test_a_model_holds_no_rows():
+    model = fastlogit.fit(**fit_arguments(20_000, extras=True), clusters=np.arange(20_000) // 2)
+    assert len(pickle.dumps(model)) < 4000
+
+
+def test_damage_is_never_silent(file):
+    whole, expected = FIXTURE.read_bytes(), str(fastlogit.load(FIXTURE).summary())
+    for place in range(0, len(whole), 11):
+        file.write_bytes(whole[:place])
+        with pytest.raises(ValueError, match="damaged"):
+            fastlogit.load(file)
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        try:
+            assert str(fastlogit.load(file).summary()) == expected
+        except ValueError as error:
+            assert "damaged" in str(error)
+
+
+def test_a_later_version_is_named(file, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(archive, "VERSION", 2)
+        fastlogit.fit(X, Y).save(file)
+    with pytest.raises(ValueError, match="later version"):
+        fastlogit.load(file)
+
+
+def test_pickled_arrays_are_refused(file):
+    pickled = io.BytesIO()
+    np.save(pickled, np.array([[1.0]], object))
+    with zipfile.ZipFile(FIXTURE) as source, zipfile.ZipFile(file, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, pickled.getvalue() if name == "0.npy" else source.read(name))
+    with pytest.raises(ValueError, match="allow_pickle"):
+        fastlogit.load(file)
+
+
+def test_a_failed_save_leaves_the_old_file(file, monkeypatch):
+    def fail(descriptor):
+        raise OSError("disk full")
+
+    file.write_text("old")
+    with pytest.raises(TypeError, match="Fraction"):
+        fastlogit.fit(X, np.array([Fraction(1, 3), Fraction(2, 3)])[Y]).save(file)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="disk full"):
+        fastlogit.fit(X, Y).save(file)
+    assert [path.read_text() for path in file.parent.iterdir()] == ["old"]
