@@ -1,0 +1,139 @@
+"""Pictures of fits. Each function draws on `ax`, by default a new one, and returns it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._api.model import Model
+from ._api.optional import require
+from ._api.summary import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["convergence", "cross_validation", "odds_ratios", "path"]
+
+
+def convergence(model: Model, ax: Axes | None = None) -> Axes:
+    """The objective's estimated distance from its optimum, against the reads of X."""
+    ax = _axes(ax)
+    steps = [step for step in model.history if 0 < step.gap < np.inf]
+    ax.plot([step.n_passes for step in steps], [step.gap for step in steps], marker="o", ms=4)
+    ax.set(yscale="log", xlabel="Passes over X", ylabel="Estimated distance from the optimum")
+    ax.locator_params(axis="x", integer=True)
+    return ax
+
+
+def path(path: Any, ax: Axes | None = None, *, labelled: int = 10) -> Axes:
+    """Each coefficient of a `fit_path` against the strength of the penalty.
+
+    The `labelled` coefficients that grow largest get a colour and a name.
+    """
+    ax = _axes(ax)
+    n_strengths, width, n_features = path.coef.shape
+    curves = path.coef.reshape(n_strengths, -1)
+    sizes = abs(curves).max(axis=0)
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    lines, names = [], []
+    for index in order[:labelled]:
+        k, j = divmod(index, n_features)
+        lines += ax.plot(path.strengths, curves[:, index])
+        names.append(f"{path.feature_names[j]}" + (f" ({path.classes[k]})" if width > 1 else ""))
+    if len(rest := order[labelled:]):
+        # One line with breaks, since thousands of separate ones are slow to draw.
+        broken = np.vstack([curves[:, rest], np.full(len(rest), np.nan)]).T.ravel()
+        strengths = np.tile(np.append(path.strengths, np.nan), len(rest))
+        ax.plot(strengths, broken, color="0.75", linewidth=0.7, zorder=1)
+    ax.axhline(0, color="0.3", linewidth=0.7)
+    _strength_axis(ax, path.strengths)
+    ax.set_ylabel("Coefficient")
+    _legend(ax, lines, names)
+    return ax
+
+
+def cross_validation(cv: Any, ax: Axes | None = None) -> Axes:
+    """The mean score of a `fit_cv`, within one standard error, and the chosen strength."""
+    ax = _axes(ax)
+    folds, mean = len(cv.scores), cv.scores.mean(axis=0)
+    (line,) = ax.plot(cv.strengths, mean, marker="o", ms=3)
+    if folds > 1:
+        error = cv.scores.std(axis=0, ddof=1) / np.sqrt(folds)
+        colour = line.get_color()
+        ax.fill_between(cv.strengths, mean - error, mean + error, color=colour, alpha=0.2, lw=0)
+    chosen = ax.axvline(cv.strength, color="0.3", linestyle="--", linewidth=1)
+    _strength_axis(ax, cv.strengths)
+    ax.set_ylabel(f"Held-out {cv.scoring} (higher is better)", parse_math=False)
+    _legend(ax, [line, chosen], ["mean ± standard error", f"chosen: {cv.strength:.3g}"])
+    return ax
+
+
+def odds_ratios(model: Model | Summary, ax: Axes | None = None, *, most: int = 30) -> Axes:
+    """Each feature's odds ratio, with its interval if the fit has a covariance.
+
+    Of more than `most` features, it shows those whose ratios are furthest from 1.
+    """
+    summary = model if isinstance(model, Summary) else model.summary()
+    ax, compared = _axes(ax), summary._compared
+    has_intervals = bool(np.isfinite(summary.std_error).any())
+    terms = np.arange(1, len(summary.terms))
+    if has_intervals:
+        terms = terms[np.isfinite(summary.std_error[:, 1:]).any(axis=0)]  # Not the aliased ones.
+    sizes = abs(summary.coef[:, terms]).max(axis=0)
+    terms = np.sort(terms[np.argsort(-sizes, kind="stable")[:most]])
+
+    places, lines = np.arange(len(terms)), []
+    ratios = np.array([summary.odds_ratio, summary.odds_ratio_lower, summary.odds_ratio_upper])
+    for position, k in enumerate(compared):
+        heights = places + 0.7 * ((position + 0.5) / len(compared) - 0.5)
+        ratio, lower, upper = ratios[:, k, terms].clip(1e-100, 1e100)  # A log axis has its limits.
+        lines += ax.plot(ratio, heights, "o", ms=5)
+        if has_intervals:
+            ax.hlines(heights, lower, upper, color=lines[-1].get_color())
+    ax.axvline(1, color="0.3", linestyle="--", linewidth=1)
+    ax.set(xscale="log", ylim=(max(len(terms), 1) - 0.5, -0.5))
+    _plain_log_ticks(ax)
+    ax.set_yticks(places, [summary.terms[j] for j in terms], parse_math=False)
+    subject = f"of {compared[0]} " if len(compared) == 1 else ""
+    interval = f", with {100 * summary.level:g}% interval" if has_intervals else ""
+    ax.set_xlabel(f"Odds ratio {subject}against {summary.reference}{interval}", parse_math=False)
+    if len(compared) > 1:
+        _legend(ax, lines, [str(label) for label in compared.values()])
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def _strength_axis(ax: Axes, strengths: np.ndarray) -> None:
+    if strengths.all():
+        ax.set_xscale("log")
+    elif strengths.any():
+        ax.set_xscale("symlog", linthresh=strengths[strengths > 0].min())
+    ax.set_xlabel("Strength of the penalty")
+
+
+def _plain_log_ticks(ax: Axes) -> None:
+    """0.5, 1 and 2 read better than powers of ten."""
+    ticker = require("matplotlib.ticker", "plot")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    if decades < 0.7:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6))
+    elif decades < 3:
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _legend(ax: Axes, lines: list[Any], names: list[str]) -> None:
+    """Names are set afterwards, because matplotlib reads meaning into `$` and a leading `_`."""
+    if lines:
+        legend = ax.legend(lines, ["name"] * len(lines), fontsize="small")
+        if len(lines) > 4 and ax.figure.get_constrained_layout():
+            legend.set(loc="upper left", bbox_to_anchor=(1, 1))  # The layout makes room for it.
+        for text, name in zip(legend.get_texts(), names, strict=True):
+            text.set(text=name, parse_math=False)

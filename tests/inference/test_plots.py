@@ -1,0 +1,61 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import fit_arguments
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import fastlogit
+from fastlogit import plot
+
+NAMES = (r"$\nope$", "_hidden")  # Broken mathtext, and a name that legends skip.
+
+
+@pytest.fixture
+def ax():
+    figure = Figure()
+    yield figure.subplots()
+    figure.draw_without_rendering()
+
+
+def test_convergence(ax):
+    model = fastlogit.fit(**fit_arguments())
+    assert plot.convergence(model, ax) is ax
+    assert ax.lines[0].get_ydata()[0] == model.history[0].gap
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_odds_ratios(ax, classes):
+    X, y = fit_arguments(columns=2, classes=classes).values()
+    labels = np.array([*NAMES, "z"])[y]
+    summary = fastlogit.fit(pd.DataFrame(X, columns=NAMES), labels, covariance="robust").summary()
+    assert plot.odds_ratios(summary, ax) is ax
+    assert tuple(label.get_text() for label in ax.get_yticklabels()) == NAMES
+    ends = np.array(ax.collections[0].get_segments())[..., 0].T
+    assert_allclose(np.log(ends), [summary.ci_lower[0, 1:], summary.ci_upper[0, 1:]])
+
+
+def test_odds_ratios_keep_the_largest(ax):
+    model = fastlogit.fit(**fit_arguments(), l2=1)
+    plot.odds_ratios(model, ax, most=1)
+    assert_allclose(abs(np.log(ax.lines[0].get_xdata())), abs(model.coef).max())
+
+
+def test_path(ax):
+    coef = np.array([[[0, 0, 0]], [[1, -3, 0.1]], [[2, -4, 0.2]]])
+    path = SimpleNamespace(
+        strengths=np.array([9.0, 1, 0]), coef=coef, feature_names=(*NAMES, "c"), classes=[0, 1]
+    )
+    assert plot.path(path, ax, labelled=2) is ax
+    assert tuple(text.get_text() for text in ax.get_legend().get_texts()) == NAMES[::-1]
+    assert_allclose(ax.lines[0].get_ydata(), [0, -3, -4])
+
+
+def test_cross_validation(ax):
+    scores = np.array([[1.0, 4], [3, 6]])
+    cv = SimpleNamespace(strengths=np.array([9.0, 1]), scores=scores, strength=1, scoring=NAMES[0])
+    assert plot.cross_validation(cv, ax) is ax
+    assert_allclose(ax.lines[0].get_ydata(), [2, 5])
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {1, 3, 4, 6}
