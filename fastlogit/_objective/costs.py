@@ -21,6 +21,7 @@ class Shape(NamedTuple):
     row_bytes: int
     entries: float  # Sparse entries in a row.
     width: int
+    overhead: float = 0  # For each read of rows that are not in memory, beside the arithmetic.
 
     @property
     def size(self) -> int:
@@ -41,7 +42,7 @@ class Shape(NamedTuple):
         return self.rows * (dense + link + self.entries * (0.5 + 0.25 * self.width))
 
     def iteration_time(self, single: bool) -> float:
-        return 2 * CALL + self.pass_time(single) + 15 * self.unknowns
+        return 2 * CALL + self.overhead + self.pass_time(single) + 15 * self.unknowns
 
     def gram_time(self, single: bool) -> float:
         """For one row of one triangle."""

@@ -20,8 +20,10 @@ def aliased_features(objective: Objective) -> np.ndarray:
     if not features.any() or 32 * size**2 > memory_limit() / 4 or cholesky_time(size) > allowance:
         return features[:0]
 
-    if shape.rows > 8 * size + 2000:
-        dropped, relations = _relations(_gram(data.sample(2 * size + 500), features))
+    if shape.overhead or shape.rows > 8 * size + 2000:
+        # A larger sample misses fewer rare levels, which may save a costly read.
+        rows = 2 * size + 500 + int(shape.overhead / shape.gram_time(False))
+        dropped, relations = _relations(_gram(data.sample(rows), features))
         if not len(dropped):
             return features[:0]
         features = features[relations.any(axis=1)]

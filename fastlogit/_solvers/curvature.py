@@ -54,8 +54,9 @@ class Curvature:
             whole = self._diagonal(self.sample, theta)
             if not self._resembles(4 * self._diagonal(self.sample.take(np.s_[::4]), theta), whole):
                 self.sample, self.norm = None, self._norm(whole)
-        recipe = self.recipe
-        is_ready = self.norm is not None or recipe.rows >= self.objective.shape.rows
+        recipe, shape = self.recipe, self.objective.shape
+        # Better norms are not worth a costly read.
+        is_ready = self.norm is not None or recipe.rows >= shape.rows or shape.overhead > 0
         return Request(diagonal=True, sketch=self._sketch(recipe) if is_ready else None)
 
     def request(self, goal: float, near: bool) -> Request:

@@ -10,7 +10,9 @@ import numpy as np
 from .._kernels.newton import fit_small
 from .._objective.batch import Batch
 from .._objective.costs import cholesky_time
+from .._objective.evaluation import Request
 from .._objective.objective import Objective, Point
+from .._objective.penalty import Penalty
 from .aliasing import aliased_features
 from .curvature import Curvature
 from .directions import LBFGS, GradientDescent, Newton, NewtonCG, Solver
@@ -35,6 +37,8 @@ def solve(objective: Objective, name: str, start: np.ndarray | None, control: Co
         objective.penalty = objective.penalty.pin(aliased)
         start = None if start is None else objective.penalty.project(start)
         solution = _solve_small(objective, start, control) if name == "auto" else None
+    if start is None and objective.shape.overhead:
+        start = _start_without_reading(objective)
     if newton:
         solution = minimise(objective, newton, start, control)
     elif not len(aliased) or solution is None:
@@ -86,9 +90,13 @@ def _solve_large(
     if needs_working_set(objective, recipes):
         return solve_on_working_sets(objective, start, control, _solve)
 
+    newton = recipes.newton_time() / recipes.iteration if name == "auto" else math.inf
+    if shape.overhead and newton < CHEAP:  # Exact Hessians ride on reads that are paid for anyway.
+        return minimise(objective, _NewtonFromNearby(objective), start, control)
+
     recipe, sample = recipes.first(WHOLE), None
     warm = recipe.structure == WHOLE and 12 * shape.unknowns < recipe.rows < shape.rows / 3
-    warm &= start is None and sampling
+    warm &= start is None and sampling and not shape.overhead
     if (
         start is None
         and not warm
@@ -96,13 +104,13 @@ def _solve_large(
         and recipe.time > 3 * recipes.iteration
     ):
         recipe = recipes.first(SHARED)  # At the null model all the blocks are alike.
-    if recipe.structure != DIAGONAL and recipe.rows < shape.rows / 3:
+    # A source's own sample may have far fewer rows than the recipe counts on.
+    if recipe.structure != DIAGONAL and recipe.rows < shape.rows / 3 and not shape.overhead:
         sample = objective.data.sample(recipe.rows)
         start = _fit_sample(objective, sample) if warm else start
     curvature = Curvature(objective, recipes, recipe, sample)
     del sample
 
-    newton = recipes.newton_time() / recipes.iteration if name == "auto" else math.inf
     watch = _Watch(objective, control, recipe.rows if warm else None, newton, name == "auto")
     solution = minimise(objective, _solver(name, curvature), start, control, watch)
     if watch.is_misled:
@@ -121,6 +129,20 @@ def _solver(name: str, curvature: Curvature) -> Solver:
     if not curvature.objective.penalty.is_smooth:
         return ProximalQuasiNewton(curvature)
     return {"gd": GradientDescent, "newton-cg": NewtonCG}.get(name, LBFGS)(curvature)
+
+
+class _NewtonFromNearby(Newton):
+    """From a sample's optimum, one step may move the scores and yet leave almost no gap.
+
+    That looks like separation, which takes three reads to rule out, so it goes unmeasured.
+    """
+
+    has_stepped = False
+
+    def request(self, goal: float, near: bool) -> Request:
+        request = super().request(goal, near)._replace(movement=near or self.has_stepped)
+        self.has_stepped = True
+        return request
 
 
 @dataclass
@@ -149,6 +171,21 @@ class _Watch:
             self.iterations + 3 * self.setbacks > 4 + 3 * self.newton and not self.control.rough
         )
         return self.is_misled or is_slow or (self.is_auto and self.iterations > PATIENCE)
+
+
+def _start_without_reading(objective: Objective) -> np.ndarray | None:
+    """The optimum of all the rows that a source has at hand, if they are enough."""
+    shape, penalty = objective.shape, objective.penalty
+    sample = objective.data.sample(shape.rows)
+    if sample.shape.rows < min(12 * shape.unknowns, shape.rows):
+        return None
+    # A level's few rows may be separated in the sample. One row's worth of ridge holds it back.
+    weight = sample.class_weights.sum() / sample.shape.rows
+    with np.errstate(all="ignore"):
+        ridge = np.nan_to_num(weight / 4 * sample.design.extents() ** 2, posinf=0)
+    ridge[: 1 + shape.dense] = 0
+    held = Penalty(shape.width, penalty.l2 + ridge, penalty.limits, penalty.pinned)
+    return penalty.project(_fit_sample(Objective(sample, held, objective.single), sample))
 
 
 def _fit_sample(objective: Objective, sample: Batch) -> np.ndarray:
