@@ -1,0 +1,147 @@
+"""Dask partitions. Dask does all the scheduling, and rebuilds what a lost worker held."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any
+
+import cloudpickle
+import dask
+import numpy as np
+from dask.base import get_scheduler
+from dask.sizeof import sizeof
+
+from .._data.targets import Counts, require_rows
+from .pieces import Layout, naming
+from .source import Combine, Part, Source, Tally, read_part
+from .survey import Survey
+
+FAN_IN = 8  # The results that one task, or the client, adds up.
+
+
+class Parcel:
+    """Whatever may travel. Dask's own transport leaves arrays unaligned, which kernels refuse."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (cloudpickle.dumps(self.content, protocol=4),)
+
+
+def _unpack(packed: bytes) -> Parcel:
+    return Parcel(pickle.loads(packed))
+
+
+class Partitions(Source):
+    """A cluster keeps the prepared partitions, and can spill them to disk.
+
+    The local scheduler cannot, so there each read computes them again.
+    """
+
+    def __init__(
+        self, X: Any, columns: Mapping[str, Any], centring: bool, threads: int | None
+    ) -> None:
+        """`columns` has y and the per-row options."""
+        blocks = _blocks(X)
+        others = [_split(values, name, X, len(blocks)) for name, values in columns.items()]
+        rows = zip(blocks, *others, strict=True)
+        read = dask.delayed(partial(_read, tuple(columns)), pure=False)
+        self.parts = [read(number, *values) for number, values in enumerate(rows)]
+        self.may_change, self.sample_share = not _has_client(), 1 / len(self.parts)
+        if not self.may_change:
+            self.parts = list(dask.persist(*self.parts))
+        super().__init__(centring, threads)
+        if not self.may_change:
+            self.parts = list(dask.persist(*self._each(partial(_prepare, self.layout))))
+
+    def _each(self, task: Callable[[Part], Any]) -> list[Any]:
+        return [*map(_delayed(task), self.parts)]
+
+    def read(self, task: Callable[[Part], Tally], add: Combine) -> Tally:
+        results = self._each(task)
+        fold = _delayed(partial(_fold, add))
+        while len(results) > FAN_IN:
+            results = [fold(*results[i : i + FAN_IN]) for i in range(0, len(results), FAN_IN)]
+        return _fold(add, *(parcel.content for parcel in dask.compute(*results)))
+
+    def overhead(self, survey: Survey) -> float:
+        scheduling = 2e7 + 2e6 * len(self.parts)
+        return scheduling + (super().overhead(survey) if self.may_change else 0)
+
+
+def _has_client() -> bool:
+    distributed = sys.modules.get("distributed")
+    owner = getattr(get_scheduler(), "__self__", None)
+    return distributed is not None and isinstance(owner, distributed.Client)
+
+
+def _blocks(collection: Any) -> list[Any]:
+    """Optimising X and y apart would read their files twice, and may partition them unalike."""
+    if not hasattr(collection, "chunks"):
+        return collection.to_delayed(optimize_graph=False)
+    whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+    return whole_rows.to_delayed(optimize_graph=False).ravel().tolist()
+
+
+def _split(values: Any, name: str, X: Any, count: int) -> list[Any]:
+    """One block of `values` for each partition of X."""
+    lengths = X.chunks[0] if hasattr(X, "chunks") and not np.isnan(X.shape[0]) else None
+    if dask.is_dask_collection(values):
+        if lengths and hasattr(values, "chunks") and not np.isnan(values.shape[0]):
+            require_rows(values, name, sum(lengths))
+            values = values.rechunk({0: lengths})
+        if len(blocks := _blocks(values)) != count:
+            raise ValueError(f"X has {count} partitions, but {name} has {len(blocks)}.")
+        return blocks
+    if not isinstance(values, Counts) and np.ndim(values) == 0:
+        return [values] * count
+    if lengths is None:
+        raise TypeError(
+            f"{name} must be a Dask collection with X's partitions, whose lengths are unknown."
+        )
+    array = values.table if isinstance(values, Counts) else np.asarray(values)
+    require_rows(array, name, sum(lengths))
+    blocks = [array[start:stop] for start, stop in pairwise(np.cumsum([0, *lengths]))]
+    return [Counts(b, values.classes) for b in blocks] if isinstance(values, Counts) else blocks
+
+
+def _read(names: tuple[str, ...], number: int, X: Any, *columns: Any) -> Parcel:
+    extras = dict(zip(names, columns, strict=True))
+    return Parcel(read_part("partition", number, (X, extras.pop("y"), extras)))
+
+
+def _prepare(layout: Layout, part: Part) -> Part:
+    with naming(part.place):
+        return part if part.content is None else part._replace(content=layout.batch(part.content))
+
+
+def _delayed(function: Callable[..., Any]) -> Any:
+    """From parcels to a parcel, under the caller's NumPy error state."""
+    return dask.delayed(partial(_fastlogit_task, Parcel(function), np.geterr()), pure=False)
+
+
+def _fastlogit_task(function: Parcel, error_state: Any, *arguments: Parcel) -> Parcel:
+    with np.errstate(**error_state):
+        return Parcel(function.content(*(argument.content for argument in arguments)))
+
+
+def _fold(add: Combine, *tallies: Tally) -> Tally:
+    """Sums are made in place, and a task that may run twice must leave its inputs as they are."""
+    first, *rest = [tally for tally in tallies if tally.rows] or [Tally()]
+    return reduce(add, rest, deepcopy(first))
+
+
+@sizeof.register(Parcel)
+def _size(parcel: Parcel) -> int:
+    """Dask would otherwise take a partition for a few bytes, and move it freely."""
+    content = parcel.content
+    if not isinstance(content, Part) or content.content is None:
+        return len(cloudpickle.dumps(content))
+    design = content.content.design
+    return int(design.n_rows * (16 + design.row_bytes + 12 * design.entries_per_row))

@@ -1,0 +1,152 @@
+"""The solvers' view of rows that come in batches, wherever those are."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+from .._data.matrices import LARGEST_VALUE, refuse_values
+from .._data.schema import Schema
+from .._objective.batch import Batch
+from .._objective.evaluation import Result
+from .fingerprint import MODULUS, fingerprint
+from .pieces import Layout, Piece, naming, read_piece
+from .sample import join
+from .survey import Survey
+
+Combine = Callable[[Any, Any], Any]
+
+
+class Part(NamedTuple):
+    """One batch of a source, as far as it has been prepared."""
+
+    place: str  # As errors name it.
+    number: int
+    content: Any  # A Piece or a Batch, or None if there are no rows.
+
+
+class Tally(NamedTuple):
+    """A result, and the rows that it came from."""
+
+    result: Any = None
+    rows: int = 0
+    fingerprint: int = 0
+
+
+def add_tallies(combine: Combine, first: Tally, second: Tally) -> Tally:
+    if not (first.rows and second.rows):
+        return first if first.rows else second
+    mark = (first.fingerprint + second.fingerprint) % MODULUS
+    return Tally(combine(first.result, second.result), first.rows + second.rows, mark)
+
+
+class Source:
+    """Implements `Data` for a subclass that can `read`. Making one reads it once, for a survey."""
+
+    may_change = True  # Whether each read makes the rows anew.
+    sample_share = 1.0  # The most of the sample that one batch may supply.
+
+    def __init__(self, centring: bool, threads: int | None) -> None:
+        self.threads, self.n_reads = threads, 0
+        first = self._tally(partial(_survey, self.sample_share), operator.iadd)
+        survey, self.first_read = first.result, first._replace(result=None)
+        if survey is None or not survey.schema.n_columns:
+            raise ValueError("The source is empty or exhausted: it gave no rows, or no columns.")
+        if not survey.thin().draws:
+            raise ValueError("The weights are all zero, so there is nothing to fit.")
+        layout = survey.layout(threads)
+        width = len(layout.classes) if len(layout.classes) > 2 else 1
+        if (given := survey.form["the offset's columns"]) not in (None, width):
+            raise ValueError(f"offset must have {width} column(s), but has {given}.")
+        self._sample = sample = join(survey.draws, layout, centring)
+        self.layout = layout._replace(centre=sample.design.centre, scale=sample.design.scale)
+        self.class_weights, self.has_offset = layout.class_weights, sample.has_offset
+        self.has_clusters = "clusters" in survey.form["the per-row options"]
+        self.is_moderate = sample.is_moderate
+        self.is_single = sample.is_moderate and survey.is_single
+        self.form = survey.form
+        self.shape = survey.shape(sample.shape)._replace(overhead=self.overhead(survey))
+
+    def read(self, task: Callable[[Part], Tally], add: Combine) -> Tally:
+        """Adds up the task's results over all parts, in order."""
+        raise NotImplementedError
+
+    def overhead(self, survey: Survey) -> float:
+        """The nominal nanoseconds that a read takes beside its arithmetic: 1 GB/s from files."""
+        return survey.dense_bytes + 12 * survey.entries + 1e6 * survey.batches
+
+    def _tally(self, work: Callable[[Part], Any], combine: Combine) -> Tally:
+        self.n_reads += 1
+        return self.read(partial(_run, work, self.may_change), partial(add_tallies, combine))
+
+    def reduce(
+        self, function: Callable[..., Result], *args: Any, combine: Any = operator.iadd
+    ) -> Result:
+        # Prepared batches need no layout, which is then spared the journey.
+        terms = (self.layout, self.form) if self.may_change else None
+        tally, first = self._tally(partial(_apply, terms, function, args), combine), self.first_read
+        if not tally.rows:
+            raise ValueError(
+                f"The source is exhausted: read {self.n_reads} gave no rows. "
+                "Each call of `batches` must start again from the first batch."
+            )
+        if tally.rows != first.rows:
+            raise ValueError(
+                f"The source changed between reads: the first gave {first.rows:,} rows, "
+                f"and read {self.n_reads} gave {tally.rows:,}."
+            )
+        if tally.fingerprint != first.fingerprint:
+            raise ValueError(
+                f"The source changed between reads: read {self.n_reads} gave other values or "
+                "labels than the first. Every read must give the same rows, in any order."
+            )
+        return tally.result
+
+    def sample(self, rows: int) -> Batch:
+        """It takes no read, and so has at most the rows that the survey kept."""
+        return self._sample if 2 * rows > self._sample.shape.rows else self._sample.sample(rows)
+
+    def refuse(self, schema: Schema) -> NoReturn:
+        self.reduce(_refuse_if_guilty, schema)
+        self._sample.refuse(schema)  # No cell is to blame, which is what this says.
+
+
+def _run(work: Callable[[Part], Any], may_change: bool, part: Part) -> Tally:
+    if part.content is None:
+        return Tally()
+    with naming(part.place):
+        mark = fingerprint(part.content) if may_change else 0
+        return Tally(work(part), part.content.design.n_rows, mark)
+
+
+def _survey(share: float, part: Part) -> Survey:
+    return Survey.of(part.content, part.place, part.number).thin(share)
+
+
+def _apply(
+    terms: tuple[Layout, Any] | None, function: Callable[..., Any], args: Any, part: Part
+) -> Any:
+    return function(part.content if terms is None else _conform(*terms, part.content), *args)
+
+
+def _conform(layout: Layout, form: Any, piece: Piece) -> Batch:
+    for what, first in form.items():
+        if piece.form[what] != first:
+            raise ValueError(
+                f"The source changed between reads: {what} were {first}, "
+                f"and now are {piece.form[what]}."
+            )
+    return layout.batch(piece)
+
+
+def _refuse_if_guilty(batch: Batch, schema: Schema) -> int:
+    if batch.design.find_cell(LARGEST_VALUE):
+        refuse_values(batch.design, schema)
+    return 0
+
+
+def read_part(noun: str, number: int, item: Any) -> Part:
+    with naming(place := f"{noun} {number}"):
+        return Part(place, number, read_piece(item))

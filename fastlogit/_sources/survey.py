@@ -1,0 +1,140 @@
+"""What the first read learns. The surveys of batches add up to that of their source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._data.schema import Schema
+from .._objective.costs import Shape
+from .pieces import Layout, Piece, places
+from .sample import Draw
+
+SAMPLE_ROWS = 20_000  # From the optimum of so many, Newton's method needs about three reads.
+ROWS_PER_COEFFICIENT = 100
+SAMPLE_BYTES = 32e6
+
+
+@dataclass
+class Survey:
+    place: str  # The first of its batches.
+    form: Mapping[str, Any]
+    schema: Schema
+    levels: dict[int, set[Any]]
+    orders: dict[int, dict[Any, None]]
+    classes: np.ndarray
+    class_weights: np.ndarray
+    has_shares: bool
+    is_sparse: bool
+    is_single: bool
+    batches: int
+    rows: int
+    dense_bytes: int
+    entries: float
+    draws: list[Draw]
+    drawn: int
+
+    @classmethod
+    def of(cls, piece: Piece, place: str, seed: int) -> Survey:
+        design, target, n = piece.design, piece.target, piece.design.n_rows
+        return cls(
+            place,
+            piece.form,
+            piece.schema,
+            levels={column: set(levels) for column, levels in piece.schema.levels.items()},
+            orders={column: dict.fromkeys(order) for column, order in piece.orders.items()},
+            classes=target.classes,
+            class_weights=target.class_weights,
+            has_shares=target.shares is not None,
+            is_sparse=design.sparse is not None and not piece.schema.levels,
+            is_single=design.is_single,
+            batches=1,
+            rows=n,
+            dense_bytes=n * design.row_bytes,
+            entries=n * design.entries_per_row,
+            draws=[Draw.of(piece, seed)],
+            drawn=n,
+        )
+
+    def __iadd__(self, other: Survey) -> Survey:
+        for what, ours in self.form.items():
+            if (theirs := other.form[what]) != ours:
+                raise ValueError(
+                    f"All batches must be alike, but {what} are {theirs} in {other.place} "
+                    f"and {ours} in {self.place}."
+                )
+        self._add_classes(other)
+        for column, levels in other.levels.items():
+            self.levels[column] |= levels
+        for column, order in other.orders.items():
+            self.orders.setdefault(column, {}).update(order)
+        self.is_sparse |= other.is_sparse
+        self.is_single &= other.is_single
+        self.batches += other.batches
+        self.rows += other.rows
+        self.dense_bytes += other.dense_bytes
+        self.entries += other.entries
+        self._admit(other.draws)
+        if self.drawn > 1.5 * self._capacity():  # Not every time, since it copies the sample.
+            self.thin()
+        return self
+
+    def _add_classes(self, other: Survey) -> None:
+        self.has_shares |= other.has_shares
+        if self.form["the classes of Counts"] is not None:
+            self.class_weights = self.class_weights + other.class_weights
+            return
+        classes = np.union1d(self.classes, other.classes)
+        if self.has_shares and len(classes) > 2:
+            raise ValueError(
+                f"y mixes proportions with the labels {np.setdiff1d(classes, [0, 1])[:5]}, "
+                f"as of {other.place}. It must hold class labels, or proportions between 0 and 1."
+            )
+        totals = np.zeros(len(classes))
+        for part in (self, other):
+            totals[np.searchsorted(classes, part.classes)] += part.class_weights
+        self.classes, self.class_weights = np.arange(2) if self.has_shares else classes, totals
+
+    def _capacity(self) -> float:
+        """The rows that the sample should have."""
+        size = self.schema.n_columns + sum(map(len, self.levels.values()))
+        wanted = max(SAMPLE_ROWS, ROWS_PER_COEFFICIENT * size * (len(self.classes) - 1))
+        row_bytes = 32 + (self.dense_bytes + 12 * self.entries) / self.rows
+        return max(min(wanted, SAMPLE_BYTES / row_bytes), 100)
+
+    def thin(self, share: float = 1.0) -> Survey:
+        """Cuts the sample down to this share of its capacity."""
+        draws, self.draws, self.drawn = self.draws, [], 0
+        self._admit(draws, share)
+        return self
+
+    def _admit(self, draws: list[Draw], share: float = 1.0) -> None:
+        # Rare classes are drawn more often, because each of their rows tells more.
+        portions = np.maximum(np.sqrt(self.class_weights), 1e-150)
+        rates = share * self._capacity() / portions.sum() / portions
+        for draw in draws:
+            kept = draw.thinned(rates[places(draw.piece.target.classes, self.classes, "y")])
+            if len(kept.tickets):
+                self.draws.append(kept)
+                self.drawn += len(kept.tickets)
+
+    def layout(self, threads: int | None) -> Layout:
+        schema = replace(self.schema, levels={j: self._sorted_levels(j) for j in self.levels})
+        return Layout(
+            schema, self.classes, self.class_weights, self.has_shares, self.is_sparse, threads
+        )
+
+    def _sorted_levels(self, column: int) -> tuple[Any, ...]:
+        from .._data.tables import sort_levels
+
+        seen, order = self.levels[column], self.orders.get(column, {})
+        known = [level for level in order if level in seen and level is not None]
+        others = sort_levels(seen - {None, *known}, self.schema.name(column))
+        return (*known, *others, *[None] * (None in seen))
+
+    def shape(self, sample: Shape) -> Shape:
+        row_bytes, entries = self.dense_bytes // self.rows, self.entries / self.rows
+        return sample._replace(rows=self.rows, row_bytes=row_bytes, entries=entries)

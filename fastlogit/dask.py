@@ -1,0 +1,45 @@
+"""One fit to a Dask array or data frame."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._api.model import Model
+from ._api.optional import require
+from ._api.options import Options
+from ._api.stream import fit_source
+
+__all__ = ["fit"]
+
+
+def fit(
+    X: Any, y: Any, *, weights: Any = None, offset: Any = None, clusters: Any = None, **options: Any
+) -> Model:
+    """Fit the same model as `fastlogit.fit` would, on the current client or the local scheduler.
+
+    Partitions stay where they are. Only coefficients, sums and a bounded sample travel.
+
+    Parameters
+    ----------
+    X : a Dask array, with dense or SciPy sparse blocks, or a Dask data frame
+    y, weights, offset, clusters : Dask arrays or series, with the partitions of X
+        Where X is an array with known chunks, they may have any chunks, or be in memory.
+    **options : the other options of `fastlogit.fit`. `threads` applies to each task.
+
+    Returns
+    -------
+    Model : its `n_passes` is the number of rounds over the partitions.
+    """
+    dask = require("dask", "dask")
+    from ._sources.partitions import Partitions
+
+    if not (dask.is_dask_collection(X) and hasattr(X, "to_delayed")):
+        raise TypeError(
+            f"X must be a Dask array or data frame, not {type(X).__name__}. "
+            "For data in memory, use fastlogit.fit."
+        )
+    if X.ndim != 2:
+        raise ValueError(f"X must have 2 dimensions, not {X.ndim}.")
+    settings = Options.of(options, "fit")
+    columns = {"y": y, "weights": weights, "offset": offset, "clusters": clusters}
+    return fit_source(Partitions(X, columns, settings.intercept, settings.threads), settings)
