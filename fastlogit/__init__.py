@@ -40,7 +40,7 @@ _ELSEWHERE = {
     "CrossValidation": "._api.cv",
     "LogisticRegression": "._sklearn.estimator",
     "LogisticRegressionCV": "._sklearn.estimator_cv",
-    "Models": "._api.many",
+    "Models": "._api.models",
     "Path": "._api.path",
     "Summary": "._api.summary",
     "fit_cv": "._api.cv",

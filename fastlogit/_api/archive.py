@@ -20,6 +20,7 @@ from .._data.schema import Schema
 from .._inference.record import Inference
 from .._solvers.driver import Iteration
 from .model import Model
+from .models import Models
 
 VERSION = 1
 DOCUMENT = "fastlogit.json"
@@ -100,7 +101,7 @@ def restore_model(content: dict[str, Any]) -> Model:
     return model
 
 
-RESTORERS: dict[str, Callable[[Any], Any]] = {"model": restore_model}
+RESTORERS: dict[str, Callable[[Any], Any]] = {"model": restore_model, "models": Models.restore}
 
 
 def _pandas(name: str) -> Callable[..., Any]:

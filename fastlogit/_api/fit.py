@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from .._inference.covariance import estimate, require_room, saturated_loglik
 from .._inference.record import Inference
 from .._kernels.rules import accuracy_promise
 from .._objective.batch import Batch
-from .._objective.objective import NonFiniteError, Objective
+from .._objective.objective import Memory, NonFiniteError, Objective
 from .._objective.penalty import Penalty
 from .._solvers.driver import Control, Iteration, Solution
 from .._solvers.strategy import is_small, solve
@@ -91,23 +91,40 @@ def fit(
     return fit_problem(read_problem(X, y, weights, offset, options, clusters), options)
 
 
+class Fitted(NamedTuple):
+    model: Model
+    solution: Solution
+
+
 def fit_problem(problem: Problem, options: Options) -> Model:
-    penalty = problem.penalty(options)
+    fitted = fit_quietly(problem, options)
+    report(*fitted, options)
+    return fitted.model
+
+
+def fit_quietly(
+    problem: Problem,
+    options: Options,
+    memory: Memory | None = None,
+    penalty: Penalty | None = None,
+    start: np.ndarray | None = None,
+) -> Fitted:
+    """With no warnings. `penalty` and `start` stand in for the options' own."""
+    penalty = penalty or problem.penalty(options)
     if options.firth:
         _require_firth_options(problem, penalty, options)
     if options.firth or (options.covariance and is_plain(penalty)):
         require_room(problem.data)
     control = make_control(problem, options)
     single = control.goal(False) >= 1e-10 and not options.firth
-    objective = Objective(problem.data, penalty, single=single)
+    objective = Objective(problem.data, penalty, single, memory)
+    start = problem.start(options.start, penalty) if start is None else start
     run = _solve_with_progress if options.progress else _solve
     try:
-        solution = run(problem, objective, control, options)
+        solution = run(problem, objective, start, control, options)
     except NonFiniteError:
         problem.data.refuse(problem.schema)
-    model = make_model(problem, objective, solution, control, options)
-    report(model, solution, options)
-    return model
+    return Fitted(make_model(problem, objective, solution, control, options), solution)
 
 
 def _require_firth_options(problem: Problem, penalty: Penalty, options: Options) -> None:
@@ -127,8 +144,9 @@ def _require_firth_options(problem: Problem, penalty: Penalty, options: Options)
         )
 
 
-def _solve(problem: Problem, objective: Objective, control: Control, options: Options) -> Solution:
-    start = problem.start(options.start, objective.penalty)
+def _solve(
+    problem: Problem, objective: Objective, start: Any, control: Control, options: Options
+) -> Solution:
     if options.firth:
         from .._inference.firth import solve_firth
 
@@ -137,7 +155,7 @@ def _solve(problem: Problem, objective: Objective, control: Control, options: Op
 
 
 def _solve_with_progress(
-    problem: Problem, objective: Objective, control: Control, options: Options
+    problem: Problem, objective: Objective, start: Any, control: Control, options: Options
 ) -> Solution:
     with progress_bar(True, "it") as advance:
 
@@ -149,7 +167,7 @@ def _solve_with_progress(
         is_live = not (isinstance(problem.data, Batch) and is_small(objective))
         if is_live:
             control.callback = watch
-        solution = _solve(problem, objective, control, options)
+        solution = _solve(problem, objective, start, control, options)
         if not is_live:
             advance(len(control.history))
     return solution
@@ -185,19 +203,22 @@ def make_model(
     )
 
 
+def describe_method(penalty: Penalty, options: Options) -> str:
+    if options.firth or is_plain(penalty):
+        return "firth" if options.firth else "likelihood"
+    return "penalised" if penalty.is_smooth or penalty.l2.any() or penalty.l1.any() else "bounded"
+
+
 def infer(
     problem: Problem, objective: Objective, solution: Solution, options: Options
 ) -> Inference:
     """It reads the data only for a covariance that is wanted and valid, or after Firth's fit."""
     data, penalty, theta = problem.data, objective.penalty, solution.theta
-    if options.firth:
-        method, loss = "firth", objective.evaluate(theta).value
-    elif is_plain(penalty):
-        method, loss = "likelihood", solution.value
-    else:
-        size = penalty.penalise(theta, np.zeros(theta.shape))
-        is_penalised = penalty.l2.any() or (penalty.limits and penalty.limits[0].any())
-        method, loss = "penalised" if is_penalised else "bounded", solution.value - size
+    method, loss = describe_method(penalty, options), solution.value
+    if method == "firth":
+        loss = objective.evaluate(theta).value
+    elif method != "likelihood":
+        loss -= penalty.penalise(theta, np.zeros(theta.shape))
     reference = problem.reference(options)
     saturated = saturated_loglik(data) if isinstance(data, Batch) else math.nan
     inference = Inference(

@@ -132,9 +132,7 @@ def apply_coefficients(
 ) -> np.ndarray:
     require_choice("unseen", unseen, ("error", "zero"))
     design, _ = read_design(X, schema, unseen)
-    theta = schema.to_theta(coef, intercept)
-    if len(theta) == design.n_columns:  # Unseen levels share one more column.
-        theta = np.vstack([theta, np.zeros(len(coef))])
+    theta = schema.to_theta(coef, intercept, design.n_columns)
     if output != Output.CLASSES:
         require_memory(8 * design.n_rows * len(coef), "The result", "Predict in batches.")
     offset = read_offset(offset, design.n_rows, len(coef))

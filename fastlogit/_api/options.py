@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
@@ -39,6 +40,23 @@ class Options:
     progress: bool = False
     callback: Callable[[Iteration], object] | None = None
     convergence_warning: type[Warning] = field(default=ConvergenceWarning, init=False)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], function: str) -> Options:
+        if unknown := sorted(given.keys() - {each.name for each in fields(cls) if each.init}):
+            raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
+        return cls(**given)
+
+    def but(self, **changes: Any) -> Options:
+        changed = copy(self)
+        for name, value in changes.items():
+            setattr(changed, name, value)
+        return changed
+
+    def cluster(self) -> None:
+        if self.covariance == "classical":
+            raise ValueError('clusters give robust errors, so covariance cannot be "classical".')
+        self.covariance = "robust"
 
     def __post_init__(self) -> None:
         require_choice("solver", self.solver, SOLVERS)

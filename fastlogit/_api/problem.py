@@ -175,15 +175,21 @@ class Problem:
     def coefficients(
         self, theta: np.ndarray, penalty: Penalty, options: Options
     ) -> tuple[np.ndarray, np.ndarray]:
-        """(coef, intercept), in the form of softmax that the options imply."""
+        """(coef, intercept), in the form of softmax that the options imply.
+
+        `theta` may have an axis of models between its features and its classes.
+        """
         theta = self.unframe(theta)
-        if theta.shape[1] > 1:
+        intercept = theta[0].copy()
+        if theta.shape[-1] > 1:
             reference = self.reference(options)
             if is_plain(penalty):
-                theta = theta - theta[:, [-1 if reference is None else reference]]
+                theta = theta - theta[..., [-1 if reference is None else reference]]
+                intercept = theta[0].copy()
             elif reference is None:
-                theta = np.vstack([theta[0] - theta[0].mean(), theta[1:]])
-        return np.ascontiguousarray(self.schema.to_features(theta[1:].T)), theta[0].copy()
+                intercept -= intercept.mean(axis=-1, keepdims=True)
+        coef = theta[1:].transpose(*range(1, theta.ndim), 0)
+        return np.ascontiguousarray(self.schema.to_features(coef)), intercept
 
 
 def is_plain(penalty: Penalty) -> bool:
@@ -204,12 +210,9 @@ def read_problem(
         )
     classes, labels, shares, weights, totals = read_target(y, weights, n)
     offset = read_offset(offset, n, 1 if len(classes) <= 2 else len(classes))
-    centre, scale, is_moderate = design.find_frame(options.intercept)
-    design.set_frame(centre, scale)
+    is_moderate = design.frame(options.intercept)
     data = Batch(design, totals, labels, shares, weights, offset, is_moderate, options.threads)
     if clusters is not None:
-        if options.covariance == "classical":
-            raise ValueError('clusters give robust errors, so covariance cannot be "classical".')
-        options.covariance = "robust"
+        options.cluster()
         data.clusters = encode(clusters, "clusters", n)[:2]
-    return Problem(data, schema, classes, centre, scale)
+    return Problem(data, schema, classes, design.centre, design.scale)

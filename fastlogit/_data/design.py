@@ -106,6 +106,22 @@ class Design(Storage):
         sparse = self.sparse and self.sparse.take(rows)
         return _framed(n, panels, sparse, self.centre, self.scale)
 
+    def frame(self, centring: bool) -> bool:
+        """Centres and scales the columns that need it. Returns whether they fit float32's range."""
+        centre, scale, is_moderate = self.find_frame(centring)
+        self.set_frame(centre, scale)
+        return is_moderate
+
+    def canonical(self) -> Design:
+        """With repeated entries summed. Products do not mind them, but squares do."""
+        if self.sparse is None or self.sparse.starts is None:
+            return self
+        if (csr := self.sparse.to_csr()).has_canonical_format:
+            return self
+        csr = csr.copy()
+        csr.sum_duplicates()
+        return _framed(self.n_rows, self.panels, Sparse.of(csr), self.centre, self.scale)
+
     def select(self, columns: np.ndarray, threads: int | None = None) -> Design:
         """A copy of some columns, given in rising order."""
         dense, panels, first = columns[columns < self.n_dense], [], 0

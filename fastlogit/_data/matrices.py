@@ -13,6 +13,10 @@ from .schema import Schema
 LARGEST_VALUE = 1e150  # Its square still fits in a float64.
 
 
+class BadValueError(ValueError):
+    """A cell of X is missing, infinite or too large."""
+
+
 class ColumnCountError(ValueError):
     count: int
 
@@ -48,6 +52,15 @@ def is_sparse(X: Any) -> bool:
 
 def is_table(X: Any) -> bool:
     return hasattr(type(X), "columns") or hasattr(type(X), "column_names")
+
+
+def take_rows(data: Any, rows: np.ndarray) -> Any:
+    """Some rows of an array, a sparse matrix or a table, in the same form."""
+    if is_table(data):
+        from .tables import as_frame
+
+        return as_frame(data)[rows].to_native()
+    return (data.tocsr() if is_sparse(data) else np.asarray(data))[rows]
 
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
@@ -101,13 +114,13 @@ def refuse_values(design: Design, schema: Schema, context: str = "") -> NoReturn
     """Names the cell of X that made a result NaN or infinite."""
     cell = design.find_cell(np.inf) or design.find_cell(LARGEST_VALUE)
     if cell is None:
-        raise ValueError(
+        raise BadValueError(
             f"The scores overflow{context}: X, the weights or the offset is too large."
         )
     row, column, value = cell
     where = f"in row {row}, {schema.describe(int(schema.sources[column]))}{context}"
     if np.isnan(value):
-        raise ValueError(f"X has a missing value (NaN) {where}.")
+        raise BadValueError(f"X has a missing value (NaN) {where}.")
     if np.isinf(value):
-        raise ValueError(f"X has an infinite value ({value}) {where}. Values must be finite.")
-    raise ValueError(f"X has a value too large to compute with ({value:.3g}) {where}.")
+        raise BadValueError(f"X has an infinite value ({value}) {where}. Values must be finite.")
+    raise BadValueError(f"X has a value too large to compute with ({value:.3g}) {where}.")

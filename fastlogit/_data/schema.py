@@ -72,9 +72,10 @@ class Schema:
         """Reorders the last axis from the design's columns to a model's features."""
         return values[..., self.features] if self.levels else values
 
-    def to_theta(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-        """A model's coefficients, laid out for its design."""
-        theta = np.zeros((1 + (len(self.sources) if self.levels else self.n_columns), len(coef)))
+    def to_theta(self, coef: np.ndarray, intercept: np.ndarray, columns: int = 0) -> np.ndarray:
+        """A model's coefficients, laid out for its design. Unseen levels add to its `columns`."""
+        columns = columns or (len(self.sources) if self.levels else self.n_columns)
+        theta = np.zeros((1 + columns, len(coef)))
         theta[0] = intercept
         theta[1 + self.features if self.levels else slice(1, None)] = coef.T
         return theta

@@ -57,17 +57,13 @@ def read_target(y: Any, weights: Any, n_rows: int) -> Target:
         return _from_shares(y.classes, shares, trials if weights is None else trials * weights)
     if y is None or is_sparse(y):
         raise ValueError(f"y should be a 1d array of labels, not {type(y).__name__}.")
-    if np.ndim(y) == 2 and np.shape(y)[1] > 1:
-        raise ValueError(
-            f"y has shape {np.shape(y)}. For the counts of each class, pass fastlogit.Counts(y)."
-        )
     classes, labels, counts = encode(y, "y", n_rows)
     if classes.dtype.kind == "f" and (classes != classes.round()).any():
         if classes[0] < 0 or classes[-1] > 1:
             row = int(np.isin(labels, np.flatnonzero(classes != classes.round())).argmax())
             raise ValueError(
-                f"y is continuous ({classes[labels[row]]} in row {row}). It must hold class labels, "
-                "or proportions between 0 and 1."
+                f"y is continuous ({classes[labels[row]]} in row {row}). It must hold class "
+                "labels, or proportions between 0 and 1."
             )
         return _from_shares(np.arange(2), classes.astype(np.float64)[labels, None], weights)
     if weights is not None:
@@ -142,7 +138,8 @@ def _as_column(values: Any, name: str, n_rows: int) -> np.ndarray:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
-        raise ValueError(f"{name} must have one value for each row, not shape {array.shape}.")
+        hint = " For the counts of each class, pass fastlogit.Counts(y)." * (name == "y")
+        raise ValueError(f"{name} must have one value for each row, not shape {array.shape}.{hint}")
     require_rows(array, name, n_rows)
     return np.ascontiguousarray(array)
 
@@ -178,7 +175,8 @@ def read_indices(y: Any, n_rows: int, n_classes: int) -> np.ndarray:
     if not 0 <= bits < n_classes and (bits < 0 or labels.max() >= n_classes):
         for row in np.flatnonzero(~np.isin(array, np.arange(n_classes)))[:1]:
             raise ValueError(
-                f"y must hold class indices from 0 to {n_classes - 1}, but row {row} has {array[row]}."
+                f"y must hold class indices from 0 to {n_classes - 1}, "
+                f"but row {row} has {array[row]}."
             )
         return array.astype(np.int32)
     return labels

@@ -32,7 +32,10 @@ cdef struct Survey:
 cdef struct Pass:
     Scratch *scratch
     Reader reader
-    fl_block block
+    Py_ssize_t models
+    fl_block *blocks  # One for each model. The first one's lines run on into the others'.
+    double *losses
+    double *movements
     Coefficients coef, step, scale
     Totals gradient, product, first, second
     char *spare  # Like the scores: for their changes, and then for whatever needs room.

@@ -5,17 +5,19 @@ from libc.string cimport memset
 
 from .reader cimport (
     add_gram,
+    add_offset,
     add_totals,
     allocate_lines,
     flops_per_row,
     flush,
+    line_at,
     open_reader,
     open_totals,
     pack,
     read_block,
     write_scores,
 )
-from .runtime cimport account, open_scratch, release
+from .runtime cimport account, allocate, open_scratch, release
 from .simd cimport FL_INT32, fl_primitives, fl_source, load_doubles, padded
 from .storage cimport buffer_of, doubles
 
@@ -30,17 +32,33 @@ cdef int open_pass(
     Pass *work, Scratch *scratch, const Matrix *X, const Response *y, Py_ssize_t rows, bint single,
     bint for_hessian,
 ) except -1 nogil:
+    return open_shared_pass(work, scratch, X, y, 1, rows, single, for_hessian)
+
+
+cdef int open_shared_pass(
+    Pass *work, Scratch *scratch, const Matrix *X, const Response *y, Py_ssize_t models,
+    Py_ssize_t rows, bint single, bint for_hessian,
+) except -1 nogil:
+    """For `models` responses of one width. Their coefficients stand side by side."""
     cdef Reader *reader = &work.reader
+    cdef Py_ssize_t lines = models * y.width, i
     memset(work, 0, sizeof(Pass))
-    work.scratch = scratch
-    open_reader(reader, scratch, X, rows, y.width, single, for_hessian)
-    work.block.classes, work.block.ld, work.block.has_shares = y.width, reader.ld, y.labels == NULL
-    work.block.scores = allocate_lines(reader, scratch, y.width)
-    work.block.targets = allocate_lines(reader, scratch, 1 if y.labels else y.width)
-    work.block.weights = allocate_lines(reader, scratch, 1)
-    work.block.residuals = allocate_lines(reader, scratch, y.width)
-    work.block.curvature = allocate_lines(reader, scratch, y.width)
-    work.spare = <char *>allocate_lines(reader, scratch, y.width)
+    work.scratch, work.models = scratch, models
+    open_reader(reader, scratch, X, rows, lines, single, for_hessian)
+    work.spare = <char *>allocate_lines(reader, scratch, 4 * lines + models + y.width)
+    work.blocks = <fl_block *>allocate(scratch, models * (sizeof(fl_block) + 2 * sizeof(double)))
+    work.losses = <double *>(work.blocks + models)
+    work.movements = work.losses + models
+    for i in range(models):
+        work.blocks[i] = fl_block(
+            rows=0, classes=y.width, ld=reader.ld,
+            scores=line_at(reader, work.spare, lines + i * y.width),
+            targets=line_at(reader, work.spare, 4 * lines + models),
+            has_shares=y[i].labels == NULL,
+            weights=line_at(reader, work.spare, 4 * lines + i),
+            residuals=line_at(reader, work.spare, 2 * lines + i * y.width),
+            curvature=line_at(reader, work.spare, 3 * lines + i * y.width),
+        )
     return 0
 
 
@@ -85,9 +103,9 @@ cdef void record_importance(
 
 cdef void survey_block(Pass *work, const Survey *survey) noexcept nogil:
     cdef Reader *reader = &work.reader
-    cdef void *curvature = work.block.curvature
-    cdef Py_ssize_t width = work.block.classes
-    write_scores(reader, &work.scale, NULL, True, work.spare)
+    cdef void *curvature = work.blocks.curvature
+    cdef Py_ssize_t width = work.blocks.classes
+    write_scores(reader, &work.scale, True, work.spare)
     if reader.ops.item_size == 4:
         record_importance(reader, <float *>work.spare, <float *>curvature, width, survey)
     else:
@@ -98,14 +116,14 @@ cdef int add_hessian(Pass *work, double *hessian) except -1 nogil:
     cdef Reader *reader = &work.reader
     cdef Py_ssize_t size = 1 + reader.X.columns, line = reader.ld * reader.ops.item_size, k, other
     cdef double flops = flops_per_row(reader.X, 1) * (1 + reader.X.dense + reader.X.entries_per_row)
-    for k in range(work.block.classes):
-        add_gram(reader, <char *>work.block.curvature + k * line, hessian)
+    for k in range(work.blocks.classes):
+        add_gram(reader, <char *>work.blocks.curvature + k * line, hessian)
         hessian += size * size
-        for other in range(k + 1, work.block.classes):
-            reader.ops.cross_curvature(&work.block, k, other, work.spare)
+        for other in range(k + 1, work.blocks.classes):
+            reader.ops.cross_curvature(work.blocks, k, other, work.spare)
             add_gram(reader, work.spare, hessian)
             hessian += size * size
-        account(work.scratch, flops * reader.rows * (work.block.classes - k))
+        account(work.scratch, flops * reader.rows * (work.blocks.classes - k))
     return 0
 
 
@@ -113,30 +131,40 @@ cdef int accumulate(
     Pass *work, const Response *y, Py_ssize_t start, Py_ssize_t stop, const double *theta,
     const double *step, Sums *sums, const Survey *survey,
 ) except -1 nogil:
-    """Adds rows [start, stop) to `sums`. `step` and `survey` may be NULL."""
+    """Adds rows [start, stop) to `sums`. `step` and `survey` may be NULL.
+
+    With several models, each one's loss and movement are left in `work`.
+    """
     cdef Reader *reader = &work.reader
     cdef const fl_primitives *ops = reader.ops
-    cdef fl_block *block = &work.block
-    cdef Py_ssize_t first = start
-    pack(&work.coef, reader, work.scratch, theta, y.width)
-    pack(&work.step, reader, work.scratch, step, y.width)
+    cdef fl_block *block = work.blocks
+    cdef Py_ssize_t first = start, lines = work.models * y.width, i
+    pack(&work.coef, reader, work.scratch, theta, lines)
+    pack(&work.step, reader, work.scratch, step, lines)
     pack(&work.scale, reader, work.scratch, survey.scale if survey else NULL, 1)
-    open_totals(&work.gradient, reader, work.scratch, sums.gradient, y.width)
-    open_totals(&work.product, reader, work.scratch, sums.product, y.width)
-    open_totals(&work.first, reader, work.scratch, sums.first, y.width)
-    open_totals(&work.second, reader, work.scratch, sums.second, y.width)
-    block.rows = 0
+    open_totals(&work.gradient, reader, work.scratch, sums.gradient, lines)
+    open_totals(&work.product, reader, work.scratch, sums.product, lines)
+    open_totals(&work.first, reader, work.scratch, sums.first, lines)
+    open_totals(&work.second, reader, work.scratch, sums.second, lines)
+    for i in range(work.models):
+        block[i].rows, work.losses[i], work.movements[i] = 0, 0, 0
 
     while first < stop:
         read_block(reader, first, stop)
-        load_response(reader, y, block)
-        write_scores(reader, &work.coef, y.offset, False, block.scores)
-        sums.loss += ops.link(block)
+        write_scores(reader, &work.coef, False, block.scores)
+        for i in range(work.models):
+            add_offset(reader, y[i].offset, y.width, block[i].scores)
+            load_response(reader, &y[i], &block[i])
+            work.losses[i] += ops.link(&block[i])
         if sums.gradient:
             add_totals(reader, block.residuals, False, &work.gradient)
         if step:
-            write_scores(reader, &work.step, NULL, False, work.spare)
-            sums.movement = max(sums.movement, ops.respond(block, work.spare))
+            write_scores(reader, &work.step, False, work.spare)
+            for i in range(work.models):
+                work.movements[i] = max(
+                    work.movements[i],
+                    ops.respond(&block[i], line_at(reader, work.spare, i * y.width)),
+                )
             if sums.product:
                 add_totals(reader, work.spare, False, &work.product)
         if sums.first:
@@ -147,9 +175,11 @@ cdef int accumulate(
             survey_block(work, survey)
         if sums.hessian:
             add_hessian(work, sums.hessian)
-        account(work.scratch, reader.rows * flops_per_row(reader.X, y.width))
+        account(work.scratch, reader.rows * flops_per_row(reader.X, lines))
         first += reader.rows
 
+    sums.loss += work.losses[0]
+    sums.movement = max(sums.movement, work.movements[0])
     flush(reader, &work.gradient)
     flush(reader, &work.product)
     flush(reader, &work.first)
@@ -221,6 +251,40 @@ cdef class Rows:
         finally:
             release(&scratch)
         return sums.loss, sums.movement
+
+
+def accumulate_shared(
+    list models, Py_ssize_t start, Py_ssize_t stop, bint single, theta not None, step,
+    gradient not None, second,
+):
+    """`Rows.accumulate` for several responses to one design, in one read.
+
+    Arrays are (1 + columns, models, width). Returns the lists of losses and of movements.
+    """
+    cdef Rows first = <Rows?>models[0], rows
+    check_range(first.design, start, stop)
+    cdef const Matrix *X = &first.design.matrix
+    cdef Py_ssize_t count = len(models), size = (1 + X.columns) * count * first.response.width, i
+    cdef const double *coef = doubles(theta, size)
+    cdef const double *change = doubles(step, size)
+    cdef Sums sums = Sums(0, 0, doubles(gradient, size), NULL, NULL, doubles(second, size), NULL)
+    cdef Response *responses
+    cdef Scratch scratch
+    cdef Pass work
+    open_scratch(&scratch)
+    try:
+        responses = <Response *>allocate(&scratch, count * sizeof(Response))
+        for i in range(count):
+            rows = <Rows?>models[i]
+            if rows.design is not first.design or rows.response.width != first.response.width:
+                raise ValueError("The models must share their design and their classes.")
+            responses[i] = rows.response
+        with nogil:
+            open_shared_pass(&work, &scratch, X, responses, count, stop - start, single, False)
+            accumulate(&work, responses, start, stop, coef, change, &sums, NULL)
+        return [work.losses[i] for i in range(count)], [work.movements[i] for i in range(count)]
+    finally:
+        release(&scratch)
 
 
 def gram(Storage design, Py_ssize_t start, Py_ssize_t stop, bint single, weights, out not None):

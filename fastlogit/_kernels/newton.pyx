@@ -94,7 +94,8 @@ cdef int newton(
         if not isfinite(s.value + dot(s.gradient, theta, n)):
             break
         if fresh:
-            assemble(terms, s.pairs, s.gradient, s.value, s.hessian)
+            # The first Hessian also tells the rank, which damping would hide.
+            assemble(terms, s.pairs, s.gradient, s.value * (outcome.iterations > 0), s.hessian)
         if terms.l1:
             gap = proximal_step(
                 terms, s.hessian, s.gradient, theta, 100 * settings.tol * s.value, s.step, scratch

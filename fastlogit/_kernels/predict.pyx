@@ -7,6 +7,7 @@ from libc.string cimport memset
 from .reader cimport (
     Coefficients,
     Reader,
+    add_offset,
     allocate_lines,
     flops_per_row,
     open_reader,
@@ -111,7 +112,8 @@ def predict(
             z = <double *>allocate_lines(&reader, &scratch, max(width, 2))
             while start < stop:
                 read_block(&reader, start, stop)
-                write_scores(&reader, &coef, offsets, kind == SQUARED_SCORES, z)
+                write_scores(&reader, &coef, kind == SQUARED_SCORES, z)
+                add_offset(&reader, offsets, width, z)
                 finite &= all_finite(z, reader.rows)  # A bad cell spoils every class's score.
                 write_block(&reader, z, width, kind, result)
                 account(&scratch, reader.rows * flops_per_row(X, width))

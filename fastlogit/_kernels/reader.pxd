@@ -12,7 +12,7 @@ cdef struct Reader:
     bint from_rows, in_place  # How X is laid out, and whether it needs no conversion.
     char *row_tile
     char *column_tile  # Its first line is all ones: the intercept's column.
-    char *gram_scratch
+    char *scratch_lines
 
 cdef struct Coefficients:
     # A (1 + columns, width) array, and its dense part packed class by class for the products.
@@ -38,7 +38,10 @@ cdef int pack(
     Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t width
 ) except -1 nogil
 cdef void write_scores(
-    Reader *reader, const Coefficients *coef, const double *offset, bint squared, void *scores
+    Reader *reader, const Coefficients *coef, bint squared, void *scores
+) noexcept nogil
+cdef void add_offset(
+    Reader *reader, const double *offset, Py_ssize_t width, void *scores
 ) noexcept nogil
 
 cdef int open_totals(
@@ -55,3 +58,7 @@ cdef void add_gram(Reader *reader, const void *weights, double *gram) noexcept n
 cdef inline double flops_per_row(const Matrix *X, Py_ssize_t width) noexcept nogil:
     """A rough measure for `account`, in which a sparse entry counts as many dense ones."""
     return (4.0 * X.dense + 20 * X.entries_per_row + 100) * width
+
+
+cdef inline char *line_at(Reader *reader, const void *lines, Py_ssize_t k) noexcept nogil:
+    return <char *>lines + k * reader.ld * reader.ops.item_size

@@ -62,8 +62,7 @@ cdef int open_reader(
         reader.row_tile = <char *>allocate(
             scratch, min(rows, reader.capacity) * padded(X.dense) * size
         )
-    if for_gram:
-        reader.gram_scratch = <char *>allocate_lines(reader, scratch, FL_GRAM_LINES)
+    reader.scratch_lines = <char *>allocate_lines(reader, scratch, FL_GRAM_LINES if for_gram else 1)
     return 0
 
 
@@ -135,23 +134,15 @@ cdef int pack(
 
 
 cdef void write_scores(
-    Reader *reader, const Coefficients *coef, const double *offset, bint squared, void *scores
+    Reader *reader, const Coefficients *coef, bint squared, void *scores
 ) noexcept nogil:
-    """scores[k][r] = intercept[k] + offset[first + r][k] + x[first + r] · coef[:, k]"""
+    """scores[k][r] = intercept[k] + x[first + r] · coef[:, k]"""
     cdef const Matrix *X = reader.X
     cdef const fl_primitives *ops = reader.ops
-    cdef Py_ssize_t width = coef.width, k
+    cdef Py_ssize_t width = coef.width
     cdef fl_matrix dense = reader.dense
     cdef fl_sum out = fl_sum(scores, reader.ld, False)
-    if offset == NULL:
-        load_doubles(ops, coef.values, width, padded(reader.rows), 1, 0, scores, reader.ld)
-    else:
-        load_doubles(
-            ops, offset + reader.first * width, width, reader.rows, 1, width, scores, reader.ld
-        )
-        for k in range(width):
-            ops.add_scaled(<char *>scores + k * reader.ld * ops.item_size, coef.values[k],
-                           reader.column_tile, reader.rows)
+    load_doubles(ops, coef.values, width, padded(reader.rows), 1, 0, scores, reader.ld)
     if X.dense:
         dense.squared = squared
         if reader.by_column:
@@ -163,6 +154,18 @@ cdef void write_scores(
             &X.sparse, reader.first, reader.rows, squared, coef.values + (1 + X.dense) * width,
             width, <double *>scores, reader.ld,
         )
+
+
+cdef void add_offset(
+    Reader *reader, const double *offset, Py_ssize_t width, void *scores
+) noexcept nogil:
+    """scores[k][r] += offset[first + r][k], unless `offset` is NULL."""
+    cdef const fl_primitives *ops = reader.ops
+    cdef Py_ssize_t k
+    for k in range(width if offset else 0):
+        load_doubles(ops, offset + reader.first * width + k, 1, reader.rows, 0, width,
+                     reader.scratch_lines, 0)
+        ops.add_scaled(line_at(reader, scores, k), 1, reader.scratch_lines, reader.rows)
 
 
 cdef int open_totals(
@@ -218,8 +221,8 @@ cdef void add_gram(Reader *reader, const void *weights, double *gram) noexcept n
     cdef const Matrix *X = reader.X
     cdef Py_ssize_t size = 1 + X.columns, dense = 1 + X.dense, i, r
     cdef fl_matrix tile = matrix_of(reader.column_tile, dense, reader.rows, reader.ld)
-    cdef double *scaled = <double *>reader.gram_scratch
-    reader.ops.gram(weights, &tile, reader.gram_scratch, fl_sum(gram, size, True))
+    cdef double *scaled = <double *>reader.scratch_lines
+    reader.ops.gram(weights, &tile, reader.scratch_lines, fl_sum(gram, size, True))
     if size == dense:
         return
     for i in range(dense):

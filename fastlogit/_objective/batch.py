@@ -51,18 +51,18 @@ class Batch(Rows):
             width,
         )
 
-    def _arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         names = "design class_weights labels shares weights offset is_moderate threads width"
         return {name: getattr(self, name) for name in names.split()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Batch, tuple(self._arguments().values()), {"clusters": self.clusters}
+        return Batch, tuple(self.arguments().values()), {"clusters": self.clusters}
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state)  # Cython's own would refuse.
 
     def changed(self, **changes: Any) -> Batch:
-        return Batch(**self._arguments() | changes)
+        return Batch(**self.arguments() | changes)
 
     def reweighted(self, factors: np.ndarray) -> Batch:
         weights = factors if self.weights is None else self.weights * factors

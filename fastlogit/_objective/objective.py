@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,23 +34,24 @@ class Point:
     length: float = 1.0  # The part of the proposed step that was taken.
 
 
+@dataclass(slots=True)
+class Memory:
+    """What one fit leaves for the next on the same columns. Only the solvers look inside."""
+
+    hessian: Any = None
+    working_set: Any = None
+
+
 class Objective:
-    def __init__(self, data: Data, penalty: Penalty, single: bool = False) -> None:
+    def __init__(
+        self, data: Data, penalty: Penalty, single: bool = False, memory: Memory | None = None
+    ) -> None:
+        self.memory = memory
         self.data, self.penalty, self.shape = data, penalty, data.shape
         self.single = single and data.is_single  # Solvers turn these off when digits run short.
         self.single_sketches = data.is_moderate and data.shape.dense == data.shape.columns
         self.n_passes = 0
         self.is_working_set = False
-
-    def select(self, features: np.ndarray) -> Objective:
-        """The same objective on a copy of some features, the intercept among them."""
-        assert isinstance(self.data, Batch)
-        data = self.data.changed(
-            design=self.data.design.select(features[1:] - 1, self.data.threads)
-        )
-        part = Objective(data, self.penalty.select(features), self.single)
-        part.is_working_set = True
-        return part
 
     @cached_property
     def exclusive_runs(self) -> np.ndarray:

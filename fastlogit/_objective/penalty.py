@@ -39,6 +39,12 @@ class Penalty(PenaltyKernel):
         pinned[features] = True
         return Penalty(self.shape[1], self.l2, self.limits, pinned)
 
+    def scaled(self, strength: float) -> Penalty:
+        limits = self.limits and (self.l1 * strength, self.lower, self.upper)
+        if limits and _unconstrained(*limits).all():
+            limits = None
+        return Penalty(self.shape[1], self.l2 * strength, limits, self.pinned)
+
     def select(self, features: np.ndarray) -> Penalty:
         limits = self.limits and tuple(array[features] for array in self.limits)
         pinned = None if self.pinned is None else self.pinned[features]

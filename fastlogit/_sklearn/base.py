@@ -60,11 +60,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             )
         options = Options(
             intercept=self.fit_intercept,
-            max_iter=max(self.max_iter, 1),
             threads=self.n_jobs if self.n_jobs and self.n_jobs > 0 else None,
             progress=bool(self.verbose),
         )
-        options.convergence_warning = EstimatorConvergenceWarning
+        options.max_iter, options.convergence_warning = self.max_iter, EstimatorConvergenceWarning
         problem = read_problem(X, y, sample_weight, None, options)
         if isinstance(y, Counts) or _batch(problem).labels is None:
             raise ValueError(
@@ -92,25 +91,23 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             factors = totals.sum() / len(totals) / np.where(totals > 0, totals, np.inf)
         return problem.reweighted(factors.take(data.labels))
 
-    def _adopt(self, model: Model) -> None:
-        coef, intercept = model.coef.copy(), model.intercept.copy()
-        if len(coef) > 1 and not coef[-1].any() and not intercept[-1] and self._is_plain():
-            coef, intercept = coef - coef.mean(axis=0), intercept - intercept.mean()
-        self.model_, self.classes_, self.coef_, self.intercept_ = (
-            model,
-            model.classes,
-            coef,
-            intercept,
-        )
+    @staticmethod
+    def _symmetric(model: Model) -> tuple[np.ndarray, np.ndarray]:
+        """(coef, intercept) in softmax form. Without a penalty the last class is a reference."""
+        coef, intercept = model.coef, model.intercept
+        if len(coef) > 1 and model._inference.method == "likelihood":
+            return coef - coef.mean(axis=0), intercept - intercept.mean()
+        return coef.copy(), intercept.copy()
+
+    def _adopt(self, model: Model) -> Self:
+        self.model_, self.classes_ = model, model.classes
+        self.coef_, self.intercept_ = self._symmetric(model)
         self.n_features_in_ = model._schema.n_columns
         if model._schema.names is not None:
             self.feature_names_in_ = np.array(model._schema.names, object)
         else:
             vars(self).pop("feature_names_in_", None)
-
-    def _is_plain(self) -> bool:
-        """Whether the fit had no penalty, and so has a reference class."""
-        raise NotImplementedError
+        return self
 
     def _apply(self, X: Any, output: Output) -> np.ndarray:
         if not hasattr(self, "coef_"):

@@ -100,12 +100,9 @@ class LogisticRegression(LinearClassifier):
             warn(f"penalty={self.penalty!r} overrides l1_ratio={given}.", UserWarning)
         return 1 / float(self.C), ratio
 
-    def _is_plain(self) -> bool:
-        return self.penalty is None or math.isinf(self.C)
-
     def _start(self, problem: Problem) -> tuple[Any, Any] | None:
         """The last fit, if it has this one's shape."""
-        if not hasattr(self, "coef_") or (problem.schema.levels and self._is_plain()):
+        if not hasattr(self, "coef_") or problem.schema.levels:
             return None
         coef = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
         shape = problem.data.shape

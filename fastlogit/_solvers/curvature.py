@@ -8,8 +8,9 @@ exact Hessian where nothing less works.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,28 @@ SINGLE_SKETCH_PIVOT = 1e-5  # Below these, float32's rounding would distort a di
 SINGLE_PASS_PIVOT = 1e-7
 
 
+class KnownHessian(NamedTuple):
+    """From another fit on the same columns, before any penalty."""
+
+    recipe: Recipe
+    sums: Evaluation
+
+
+def remember_null_hessian(objective: Objective) -> None:
+    """At the null model the Hessian is much the same whatever y is, so one serves many fits."""
+    recipes = Recipes(objective)
+    structure = WHOLE if objective.shape.width == 1 else SHARED
+    if structure in recipes.structures and objective.memory is not None:
+        recipe = recipes.make(
+            structure, objective.shape.rows / 2
+        )  # Other weights make it a sketch.
+        if recipe.time < 50 * recipes.iteration:
+            with np.errstate(all="ignore"):
+                request = Request(diagonal=True, sketch=Sketch(structure))
+                sums = objective.evaluate(objective.null_model(), request).sums
+            objective.memory.hessian = KnownHessian(recipe, sums)
+
+
 class Curvature:
     """`sample`, if it resembles the data, gives the first preconditioner for next to nothing."""
 
@@ -33,6 +56,7 @@ class Curvature:
     ) -> None:
         self.objective, self.recipes, self.recipe, self.sample = objective, recipes, recipe, sample
         self.planned: Recipe | None = recipe
+        self.known: KnownHessian | None = objective.memory and objective.memory.hessian
         self.builds = 0
         self.built_at = objective.n_passes
         self.time_building = 0.0
@@ -49,6 +73,8 @@ class Curvature:
         return self.is_whole and self.recipe.rows >= self.objective.shape.rows
 
     def first_request(self, theta: np.ndarray) -> Request:
+        if self.known is not None:
+            return Request(diagonal=True)
         if self.sample is not None and self.recipe.rows > 2000:
             # If a quarter of the sample is unlike the whole of it, the sample is unlike the data.
             whole = self._diagonal(self.sample, theta)
@@ -78,10 +104,20 @@ class Curvature:
             return False
         recipe, self.planned = self.planned, None
         sketch, sums = point.request.sketch, point.sums
+        if (recalled := self._recall(point)) is not None:
+            sketch, sums = self._sketch(recipe)._replace(single=False), recalled
         while True:
             if sketch is None:
                 sketch = self._sketch(recipe)
                 sums = self._sketch_at(point, sketch)
+            if (
+                self.objective.memory is not None
+                and sums.hessian is not None
+                and sums is not recalled
+            ):
+                copy = replace(sums, hessian=sums.hessian.copy())  # Building overwrites it.
+                copy.diagonal = point.sums.diagonal
+                self.objective.memory.hessian = KnownHessian(recipe, copy)
             self.preconditioner = self._build(sketch, sums, point)
             pivot = self.preconditioner.smallest_pivot
             if not sketch.single or pivot > SINGLE_SKETCH_PIVOT:
@@ -144,6 +180,21 @@ class Curvature:
         (_, first), (_, second), (_, gap) = self.gaps[-3:]
         weight = self.objective.data.class_weights.sum() / self.recipe.rows
         return gap * 5 * max(gap / second, second / first) + weight * point.movement**2 / 8
+
+    def _recall(self, point: Point) -> Evaluation | None:
+        """Another fit's Hessian at this one's scale, if their diagonals are alike."""
+        known, self.known = self.known, None
+        if known is None or known.recipe != self.recipe:
+            return None
+        then, now = known.sums.diagonal, point.sums.diagonal
+        if then is None or now is None or known.sums.hessian is None or not then[0].any():
+            return None
+        scale = now[0].sum() / then[0].sum()
+        if known.recipe.structure == SHARED:
+            then, now = then.sum(axis=1, keepdims=True), now.sum(axis=1, keepdims=True)
+        if not self._resembles(scale * then, now):
+            return None
+        return replace(point.sums, hessian=scale * known.sums.hessian)
 
     def _sketch(self, recipe: Recipe) -> Sketch:
         fraction = recipe.rows / self.objective.shape.rows

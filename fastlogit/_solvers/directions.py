@@ -118,7 +118,7 @@ class Preconditioned(Solver):
             ):
                 return Proposal(step, gap, bound, gap, caution=0)
             expected = forecast = expected * (100 if is_smooth else 10)
-        # After a rebuild there is no telling how much the old preconditioner held the last step back.
+        # After a rebuild nothing tells how much the old preconditioner held the last step back.
         if expected > goal or point.sums.diagonal is None or (rebuilt and age > 1):
             return Proposal(step, gap, math.inf, forecast)
         doubt, caution = curvature.audit(point)

@@ -99,7 +99,7 @@ def minimise(
 
         if control.iterations_left and gives_way(point, gap):
             return Solution(point.theta, value, "stalled")
-        shrinking = min(forecast / previous, 1) if 0 < previous < math.inf else 1
+        shrinking = min(forecast / previous, 1) if 0 < previous < math.inf else 0.01
         is_slow = gap <= STALL * value and len(control.history) % 8 == 0
         near = not control.rough and (
             forecast * shrinking <= 1.5 * tol * value or is_slow or fruitless > 4

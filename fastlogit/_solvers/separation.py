@@ -26,9 +26,12 @@ def separating_features(
             np.where(direction > 0, penalty.upper[:, None], penalty.lower[:, None])
         )
     direction = np.where(allowed, direction, 0.0)
-    spread = abs(direction[:, 0]) if direction.shape[1] == 1 else np.ptp(direction, axis=1)
-    effects = spread * objective.extents
-    direction[effects < 1e-5 * effects.max()] = 0  # What is left of the part that converges.
+    # A sample refutes most false alarms without a read of the data.
+    sample = objective.data.sample(2000)
+    if proof and _count_rows(sample, _trimmed(direction, sample.design.extents())[0])[1] > 200:
+        return ()
+    direction, effects = _trimmed(direction, objective.extents)
+    objective.n_passes += 1
     gaining, losing = objective.data.reduce(_count_rows, direction)
     if (proof and losing) or not gaining:
         return ()
@@ -37,6 +40,13 @@ def separating_features(
         return (0,)
     order = np.argsort(-effects, kind="stable")
     return tuple(int(j) for j in order if j and effects[j] >= 0.05 * largest)
+
+
+def _trimmed(direction: np.ndarray, extents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Without what is left of the part that converges. Also, each feature's effect on a score."""
+    spread = abs(direction[:, 0]) if direction.shape[1] == 1 else np.ptp(direction, axis=1)
+    effects = spread * extents
+    return np.where(effects[:, None] < 1e-5 * max(effects.max(), 1), 0, direction), effects
 
 
 def _count_rows(batch: Batch, direction: np.ndarray) -> np.ndarray:

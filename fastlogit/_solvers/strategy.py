@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._kernels.newton import fit_small
 from .._objective.batch import Batch
-from .._objective.costs import cholesky_time
-from .._objective.evaluation import Request
+from .._objective.costs import Shape, cholesky_time
 from .._objective.objective import Objective, Point
 from .._objective.penalty import Penalty
 from .aliasing import aliased_features
@@ -46,10 +46,14 @@ def solve(objective: Objective, name: str, start: np.ndarray | None, control: Co
     return solution._replace(aliased=tuple(aliased.tolist()))
 
 
-def is_small(objective: Objective) -> bool:
-    shape = objective.shape
+def compiled_time(shape: Shape) -> Any:
+    """For one iteration of the compiled loop, on one core. `shape.rows` may be an array."""
     rows = shape.pass_time(False) + shape.rows * shape.pairs * shape.gram_time(False)
-    return 2 * rows + cholesky_time(shape.unknowns) < SMALL
+    return 2 * rows + cholesky_time(shape.unknowns)
+
+
+def is_small(objective: Objective) -> bool:
+    return compiled_time(objective.shape) < SMALL
 
 
 def _solve_small(
@@ -92,26 +96,13 @@ def _solve_large(
 
     newton = recipes.newton_time() / recipes.iteration if name == "auto" else math.inf
     if shape.overhead and newton < CHEAP:  # Exact Hessians ride on reads that are paid for anyway.
-        return minimise(objective, _NewtonFromNearby(objective), start, control)
+        return minimise(objective, Newton(objective), start, control)
 
-    recipe, sample = recipes.first(WHOLE), None
-    warm = recipe.structure == WHOLE and 12 * shape.unknowns < recipe.rows < shape.rows / 3
-    warm &= start is None and sampling and not shape.overhead
-    if (
-        start is None
-        and not warm
-        and SHARED in recipes.structures
-        and recipe.time > 3 * recipes.iteration
-    ):
-        recipe = recipes.first(SHARED)  # At the null model all the blocks are alike.
-    # A source's own sample may have far fewer rows than the recipe counts on.
-    if recipe.structure != DIAGONAL and recipe.rows < shape.rows / 3 and not shape.overhead:
-        sample = objective.data.sample(recipe.rows)
-        start = _fit_sample(objective, sample) if warm else start
-    curvature = Curvature(objective, recipes, recipe, sample)
-    del sample
-
-    watch = _Watch(objective, control, recipe.rows if warm else None, newton, name == "auto")
+    curvature, is_sampled = _first_curvature(objective, recipes, start is None, sampling)
+    if is_sampled and curvature.sample is not None:
+        start = _fit_sample(objective, curvature.sample)
+    sample_rows = curvature.recipe.rows if is_sampled else None
+    watch = _Watch(objective, control, sample_rows, newton, name == "auto")
     solution = minimise(objective, _solver(name, curvature), start, control, watch)
     if watch.is_misled:
         if newton < CHEAP:
@@ -125,24 +116,29 @@ def _solve_large(
     return minimise(objective, _solver("newton-cg", curvature), solution.theta, control)
 
 
+def _first_curvature(
+    objective: Objective, recipes: Recipes, is_cold: bool, sampling: bool
+) -> tuple[Curvature, bool]:
+    """Also, whether its sample is large enough to give the start."""
+    shape, memory = objective.shape, objective.memory
+    if memory and memory.hessian and memory.hessian.recipe.structure in recipes.structures:
+        return Curvature(objective, recipes, memory.hessian.recipe), False
+    recipe = recipes.first(WHOLE)
+    can_sample = not shape.overhead  # A source's own sample may be smaller than a recipe needs.
+    gives_start = recipe.structure == WHOLE and 12 * shape.unknowns < recipe.rows < shape.rows / 3
+    gives_start &= is_cold and sampling and can_sample
+    if is_cold and not gives_start and SHARED in recipes.structures:
+        # At the null model all the blocks are alike.
+        recipe = recipes.first(SHARED) if recipe.time > 3 * recipes.iteration else recipe
+    can_sample &= recipe.structure != DIAGONAL and recipe.rows < shape.rows / 3
+    sample = objective.data.sample(recipe.rows) if can_sample else None
+    return Curvature(objective, recipes, recipe, sample), gives_start
+
+
 def _solver(name: str, curvature: Curvature) -> Solver:
     if not curvature.objective.penalty.is_smooth:
         return ProximalQuasiNewton(curvature)
     return {"gd": GradientDescent, "newton-cg": NewtonCG}.get(name, LBFGS)(curvature)
-
-
-class _NewtonFromNearby(Newton):
-    """From a sample's optimum, one step may move the scores and yet leave almost no gap.
-
-    That looks like separation, which takes three reads to rule out, so it goes unmeasured.
-    """
-
-    has_stepped = False
-
-    def request(self, goal: float, near: bool) -> Request:
-        request = super().request(goal, near)._replace(movement=near or self.has_stepped)
-        self.has_stepped = True
-        return request
 
 
 @dataclass

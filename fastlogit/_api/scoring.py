@@ -1,0 +1,109 @@
+"""How well a fold's models predict its held-out rows. Higher is better."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from .. import special
+from .._data.targets import all_shares
+from .._objective.batch import Batch
+from .fit import Fitted
+from .optional import require
+
+# From the data, the held-out rows and the fits, to one score for each fit.
+Scorer = Callable[[Batch, np.ndarray, Sequence[Fitted]], np.ndarray]
+RowScore = Callable[[np.ndarray, Batch], np.ndarray]
+
+
+def make_scorer(
+    scoring: Any, classes: np.ndarray, extras: Mapping[str, Any] | None = None
+) -> Scorer:
+    """From a name of scikit-learn's, or a result of its `make_scorer`.
+
+    `extras` are the metric's arguments. Without them it gets the fit's weights.
+    """
+    if scoring in ("neg_log_loss", "accuracy") and set(extras or ()) <= {"sample_weight"}:
+        return _mean_of(_log_probability if scoring == "neg_log_loss" else _is_right, extras)
+    metrics = require("sklearn.metrics", "sklearn")
+    if isinstance(scoring, str) and scoring not in metrics.get_scorer_names():
+        raise ValueError(f"scoring is {scoring!r}, which is not one of scikit-learn's names.")
+    scorer = copy(metrics.get_scorer(scoring))
+    # A fold may lack a class, so a metric that can be told the classes is told them.
+    accepted = signature(scorer._score_func).parameters
+    if "labels" in accepted:
+        positive = (
+            {"pos_label": classes[1]} if len(classes) == 2 and "pos_label" in accepted else {}
+        )
+        scorer._kwargs = {"labels": classes} | positive | scorer._kwargs
+
+    def score(data: Batch, test: np.ndarray, fits: Sequence[Fitted]) -> np.ndarray:
+        if data.labels is None:
+            raise ValueError(f"scoring={scoring!r} needs labels, and not proportions or counts.")
+        # The scores stand in for X, under an estimator that passes them through.
+        identity = require("sklearn.linear_model", "sklearn").LogisticRegression()
+        identity.coef_, identity.intercept_, identity.classes_ = np.eye(data.width), 0.0, classes
+        given = _given(data, extras)
+        held_out, arguments = data.take(test), take_arguments(given, test, data.shape.rows)
+        labels = classes[held_out.labels]
+        return np.array(
+            [scorer(identity, _scores(held_out, [fit])[:, 0], labels, **arguments) for fit in fits]
+        )
+
+    return score
+
+
+def take_arguments(arguments: Mapping[str, Any], rows: np.ndarray, n_rows: int) -> dict[str, Any]:
+    return {
+        name: np.asarray(value)[rows] if np.shape(value)[:1] == (n_rows,) else value
+        for name, value in arguments.items()
+    }
+
+
+def _given(data: Batch, extras: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if extras is not None:
+        return extras
+    return {} if data.weights is None else {"sample_weight": data.weights}
+
+
+def _mean_of(row_score: RowScore, extras: Mapping[str, Any] | None) -> Scorer:
+    def score(data: Batch, test: np.ndarray, fits: Sequence[Fitted]) -> np.ndarray:
+        given = _given(data, extras).get("sample_weight")
+        weights = np.ones(len(test)) if given is None else np.asarray(given, float)[test]
+        total, size = np.zeros(len(fits)), 1 + 2**19 // (len(fits) * data.width + data.shape.dense)
+        for first in range(0, len(test), size):
+            part = data.take(test[first : first + size])
+            by_row = row_score(_scores(part, fits), part)
+            total += np.einsum("i,ij->j", weights[first : first + size], by_row)
+        return total / (weights.sum() or np.nan)
+
+    return score
+
+
+def _scores(rows: Batch, fits: Sequence[Fitted]) -> np.ndarray:
+    """(rows, fits, width), from one read."""
+    thetas = np.hstack([fit.solution.theta for fit in fits])
+    scores = rows.design.apply(thetas, threads=rows.threads)[0].reshape(-1, len(fits), rows.width)
+    return scores if rows.offset is None else scores + rows.offset[:, None]
+
+
+def _log_probability(scores: np.ndarray, rows: Batch) -> np.ndarray:
+    if rows.width == 1 and rows.labels is not None:
+        return special.log_sigmoid(scores[..., 0] * (2.0 * rows.labels[:, None] - 1))
+    if rows.width == 1:
+        scores = np.concatenate([np.zeros_like(scores), scores], axis=2)
+    logs = special.log_softmax(scores)
+    if rows.labels is None:
+        return np.einsum("ijk,ik->ij", logs, all_shares(rows.shares))
+    return logs[np.arange(len(logs)), :, rows.labels]
+
+
+def _is_right(scores: np.ndarray, rows: Batch) -> np.ndarray:
+    predicted = (scores[..., 0] > 0).view(np.int8) if rows.width == 1 else scores.argmax(axis=2)
+    if rows.labels is None:
+        return np.take_along_axis(all_shares(rows.shares), predicted.astype(np.intp), axis=1)
+    return (predicted == rows.labels[:, None]).astype(float)
