@@ -15,7 +15,7 @@ from benchmarks.tracking.builds import build, working_tree
 from benchmarks.tracking.runs import Timings, time_pair
 
 TOLERATED = 1.05  # Rebuilding alone moves code, and with it speed, by a few percent.
-FIRST_PAIRS, SECOND_PAIRS = 6, 12
+FIRST_PAIRS, SECOND_PAIRS = 10, 16
 
 TimePair = Callable[[Sequence[str], bool], tuple[Timings, Timings]]
 

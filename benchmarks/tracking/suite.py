@@ -1,4 +1,4 @@
-"""The tracked cases. Each takes about a millisecond, so that two builds can take turns quickly."""
+"""The tracked cases. Each takes under a millisecond, so that two builds can take turns quickly."""
 
 from collections.abc import Callable
 from functools import partial

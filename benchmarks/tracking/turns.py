@@ -15,7 +15,7 @@ import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--rounds", type=int, default=21)
+    parser.addoption("--rounds", type=int, default=51)
     parser.addoption("--partner", type=int, help="a socket whose other end the partner holds")
     parser.addoption("--second", action="store_true", help="let the partner go first")
     parser.addoption("--machine", default=platform.node())
