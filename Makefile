@@ -96,13 +96,14 @@ PRELOAD = LD_PRELOAD="$$($(CC) -print-file-name=$(ASAN_RUNTIME))"
 endif
 
 # The build starts from a copy of the sources, so that it shares no objects with the normal one.
+# Instrumented code takes many minutes to compile at -O3.
 # Pytest captures at Python's level only, or an abort would take the sanitizer's report with it.
 sanitize: .venv/.installed
 	rm -rf $(SANITIZED)
 	mkdir -p $(SANITIZED)/source
 	cp -R $(BUILD_FILES) $(wildcard README* LICENSE*) fastlogit src_c $(SANITIZED)/source
 	find $(SANITIZED)/source -name '*.so' -delete
-	CC="$(CC)" CFLAGS="-O1 -g -fno-omit-frame-pointer $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	CC="$(CC)" FASTLOGIT_OPTIMISATION="-Og -g1" CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 		"$(BIN)/python" -m pip install --quiet --no-deps --target $(SANITIZED)/site ./$(SANITIZED)/source
 	$(PRELOAD) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH="$(CURDIR)/$(SANITIZED)/site" \
 		"$(BIN)/python" -P -m pytest -o pythonpath=tests tests/kernels --capture=sys $(ARGS)

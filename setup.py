@@ -11,7 +11,9 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 HEADERS = sorted(map(str, Path("src_c").glob("*.h")))
-C_FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fvisibility=hidden"]
+# These come after CFLAGS, which often holds an -O2 that was not meant for us.
+OPTIMISATION = os.environ.get("FASTLOGIT_OPTIMISATION", "-O3 -g0").split()
+C_FLAGS = [*OPTIMISATION, "-std=gnu11", "-ffp-contract=fast", "-fvisibility=hidden"]
 WARNINGS = ["-Wall", "-Wextra"] + ["-Werror"] * (os.environ.get("FASTLOGIT_WERROR") == "1")
 
 
@@ -55,7 +57,7 @@ kernels = Extension(
     ["fastlogit/**/*.pyx"],
     include_dirs=["src_c", "fastlogit/include", np.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-    extra_compile_args=["-O3", "-g0", "-fno-math-errno"],
+    extra_compile_args=[*OPTIMISATION, "-fno-math-errno"],
     depends=["src_c/primitives.h", "fastlogit/include/fastlogit.h"],
 )
 directives = {
