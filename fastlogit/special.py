@@ -71,7 +71,7 @@ def _axis_last(scores: np.ndarray, axis: int) -> np.ndarray:
     if axis != -1 or not scores.ndim:
         scores = np.moveaxis(np.atleast_1d(scores), axis, -1)
     is_long = scores.shape[-1] > _compiled.LONGEST_STRIDED_AXIS
-    return np.require(scores, requirements="CA") if is_long else scores
+    return np.require(scores, requirements=["C", "A"]) if is_long else scores
 
 
 def _normalise(function: np.ufunc, z: ArrayLike, axis: int) -> Any:

@@ -95,7 +95,8 @@ static void transpose(const fl_matrix *matrix, void *out, ptrdiff_t ldo) {
             vec square[LANES], next[LANES];
             UNROLLED for (int l = 0; l < LANES; l++) {
                 const real *from = (const real *)x.data + (i + MIN(l, height - 1)) * x.ld + j;
-                square[l] = VECTOR_BITS < 512 && width == LANES ? load(from) : load_first(from, width);
+                int whole = VECTOR_BITS < 512 && width == LANES;
+                square[l] = whole ? load(from) : load_first(from, width);
             }
             UNROLLED for (int round = LANES; round > 1; round /= 2) {
                 UNROLLED for (int l = 0; l < LANES / 2; l++) {

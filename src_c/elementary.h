@@ -28,7 +28,7 @@
 /* Adding this rounds to an integer, and leaves that integer in the low bits. */
 #define ROUNDER ((real)(3ull << (MANTISSA_BITS - 1)))
 
-/* exp(x) / 2^k by Taylor's series on |x - k log 2| <= log(2) / 2. `exponent` gets k, in position. */
+/* exp(x) / 2^k by Taylor's series on |x - k log 2| <= log(2) / 2. `exponent` gets k, shifted. */
 INLINE vec exp_mantissa(vec x, bits *exponent) {
     static const real inverse_factorial[] = {
         1.0, 1.0, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320,

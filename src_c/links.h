@@ -69,7 +69,8 @@ static double respond(const fl_block *block, void *changes) {
         const real *p = (const real *)block->scores + r;
         vec w = load((const real *)block->weights + r), mean = {0};
         if (classes > 1)
-            for (ptrdiff_t k = 0; k < classes; k++) mean += load(p + k * ld) * load(change + k * ld);
+            for (ptrdiff_t k = 0; k < classes; k++)
+                mean += load(p + k * ld) * load(change + k * ld);
         for (ptrdiff_t k = 0; k < classes; k++) {
             vec h = load((const real *)block->curvature + k * ld + r);
             vec relative = load(change + k * ld) - mean;

@@ -22,7 +22,8 @@ static double dot(const void *first, const void *second, ptrdiff_t n) {
     vec sums[4] = {{0}};
     ptrdiff_t k = 0;
     for (; k + 4 * LANES <= n; k += 4 * LANES)
-        UNROLLED for (int i = 0; i < 4; i++) sums[i] += load(a + k + i * LANES) * load(b + k + i * LANES);
+        UNROLLED for (int i = 0; i < 4; i++)
+            sums[i] += load(a + k + i * LANES) * load(b + k + i * LANES);
     for (; k < n; k += LANES)
         sums[0] += load_first(a + k, MIN(LANES, n - k)) * load_first(b + k, MIN(LANES, n - k));
     return sum_lanes(sums[0] + sums[1] + (sums[2] + sums[3]));
@@ -41,7 +42,8 @@ INLINE ptrdiff_t tile_height(ptrdiff_t m) {
 }
 
 INLINE fl_sum sum_at(fl_sum sum, ptrdiff_t i, ptrdiff_t j) {
-    sum.data = (char *)sum.data + (i * sum.ld + j) * (sum.is_double ? sizeof(double) : sizeof(real));
+    size_t size = sum.is_double ? sizeof(double) : sizeof(real);
+    sum.data = (char *)sum.data + (i * sum.ld + j) * size;
     return sum;
 }
 
@@ -109,7 +111,8 @@ INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, in
             count = (count + 1) / 2;
         }
         real totals[TILE_HEIGHT * 4 + LANES];
-        UNROLLED for (int i = 0; i * LANES < height * width; i++) store(totals + i * LANES, sums[i]);
+        UNROLLED for (int i = 0; i * LANES < height * width; i++)
+            store(totals + i * LANES, sums[i]);
         UNROLLED for (int i = 0; i < height; i++)
             add_to(out, i, first, totals + i * width, width, valid);
     }

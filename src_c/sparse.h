@@ -73,7 +73,8 @@ INLINE void class_run(sparse_job job, int is_sum, int vectors, ptrdiff_t n, ptrd
         /* Many classes make the coefficients too large for the cache. */
         const double *soon = (is_sum ? to : from) +
                              column_at(job, MIN(e + LOOKAHEAD, last_entry)) * job.classes;
-        UNROLLED for (int v = 0; v < vectors; v += 512 / VECTOR_BITS) __builtin_prefetch(soon + v * LANES);
+        UNROLLED for (int v = 0; v < vectors; v += 512 / VECTOR_BITS)
+            __builtin_prefetch(soon + v * LANES);
         __builtin_prefetch(soon + n - 1);
         UNROLLED for (int v = 0; v < vectors; v++, at += LANES) {
             const double *column = (is_sum ? to : from) + at;
@@ -112,7 +113,8 @@ INLINE void sparse_product(sparse_job job, int is_sum, const double *from, doubl
 INLINE void by_type(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
                     ptrdiff_t classes, ptrdiff_t ld, int is_sum, const double *from, double *to) {
 #define RUN(wide, kind) \
-    sparse_product((sparse_job){wide, kind, squared, *x, first, rows, classes, ld}, is_sum, from, to)
+    sparse_product((sparse_job){wide, kind, squared, *x, first, rows, classes, ld}, \
+                   is_sum, from, to)
     if (!x->values) RUN(0, ONES);
     else if (x->wide_values && x->wide_indices) RUN(1, DOUBLES);
     else if (x->wide_values) RUN(0, DOUBLES);
@@ -144,7 +146,7 @@ static void sparse_gram(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, con
                 ptrdiff_t j = column_at(job, later);
                 double product = scaled * value_at(job, later);
                 if (i < j) out[i * ldo + j] += product;
-                else out[j * ldo + i] += i == j ? 2 * product : product; /* Unsorted, or repeated. */
+                else out[j * ldo + i] += i == j ? 2 * product : product; /* Not in order. */
             }
         }
 }

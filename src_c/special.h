@@ -83,12 +83,14 @@ static void normalise_across(fl_normaliser kind, void *scores, ptrdiff_t classes
         }
         vec log_sum = log1p_positive(all_but_one(sum));
         if (kind == FL_LOGSUMEXP) store(z, top + log_sum);
-        else for (ptrdiff_t k = 0; k < classes; k++) store(z + k * ld, load(z + k * ld) - top - log_sum);
+        else for (ptrdiff_t k = 0; k < classes; k++)
+            store(z + k * ld, load(z + k * ld) - top - log_sum);
     }
 }
 
 INLINE vec load_scores(const real *z, ptrdiff_t left) {
-    return left >= LANES ? load(z) : choose(first_lanes(left), load_first(z, left), splat(-INFINITY));
+    if (left >= LANES) return load(z);
+    return choose(first_lanes(left), load_first(z, left), splat(-INFINITY));
 }
 
 static void normalise_along(fl_normaliser kind, const void *scores, ptrdiff_t n, void *result) {

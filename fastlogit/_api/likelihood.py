@@ -68,7 +68,6 @@ def hessian(
     """The Hessian of `nll`, class by class, each with its intercept first."""
     request = Request(sketch=Sketch(Structure.WHOLE))
     sums = _evaluate(X, y, coef, intercept, weights, offset, request)
-    assert sums.hessian is not None
     return unfold_pairs(sums.hessian, sums.gradient.shape[1])
 
 

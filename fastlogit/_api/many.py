@@ -86,7 +86,8 @@ class _Job:
         stack, options = self.stack, self.options
         pending = ~stack.is_invalid
         self.advance(int(stack.is_invalid.sum()))
-        times = compiled_time(self.shape._replace(rows=stack.places[:, ROWS]))
+        sizes: Any = stack.places[:, ROWS]
+        times = compiled_time(self.shape._replace(rows=sizes))
         is_plain = not (options.covariance or options.firth or options.callback)
         if options.solver == "auto" and options.start is None and is_plain:
             small = np.flatnonzero(pending & (times < 4 * SMALL))

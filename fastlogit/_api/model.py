@@ -12,7 +12,7 @@ from .._data.matrices import read_design, refuse_values
 from .._data.schema import Schema
 from .._data.targets import read_offset
 from .._inference.record import Inference
-from .._kernels.predict import Output
+from .._kernels.predict import Output, predict_few
 from .._objective.costs import require_memory
 from .._solvers.driver import Iteration
 from .options import require_choice
@@ -130,6 +130,9 @@ def apply_coefficients(
     unseen: Unseen = "error",
     threads: int | None = None,
 ) -> np.ndarray:
+    is_simple = offset is None and unseen == "error" and not schema.levels
+    if is_simple and (result := predict_few(X, coef, intercept, output)) is not None:
+        return result
     require_choice("unseen", unseen, ("error", "zero"))
     design, _ = read_design(X, schema, unseen)
     theta = schema.to_theta(coef, intercept, design.n_columns)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -199,8 +199,8 @@ class Models(Sequence[Model]):
             raise ValueError(f"groups has {unknown[0]!r}, for which there is no model.")
         return np.array([index[group] for group in distinct.tolist()], np.intp)[codes]
 
-    def to_frame(self, backend: str = "pandas") -> Any:
-        """A row for each model, or each model and class. `backend` may be "polars" or "pyarrow"."""
+    def to_frame(self, backend: Literal["pandas", "polars", "pyarrow"] = "pandas") -> Any:
+        """A row for each model, or each model and class."""
         count, width, _ = self.coef.shape
         key = {"model": np.arange(count)} if self.groups is None else {"group": self.groups}
         columns = {

@@ -109,6 +109,13 @@ def report_each(fits: Sequence[Fitted], options: Options) -> None:
 class Family:
     """A problem with the shape of a penalty, whose strength is left open."""
 
+    problem: Problem
+    options: Options
+    l1_ratio: float
+    factors: np.ndarray
+    standardize: bool
+    unit: Penalty  # At a strength of 1.
+
     def __init__(
         self,
         problem: Problem,
@@ -177,7 +184,8 @@ class Family:
         advance: Callable[[], object] = lambda: None,
     ) -> list[Fitted]:
         """Strongest first. `guide` is the same path on similar rows, and shows where it turns."""
-        memory, fits = memory or Memory(), {}
+        memory = memory or Memory()
+        fits: dict[int, Fitted] = {}
         order = np.argsort(-strengths, kind="stable").tolist()
         for done, index in enumerate(order):
             penalty = self.unit.scaled(strengths[index])
@@ -214,7 +222,6 @@ def _deviations(problem: Problem) -> np.ndarray:
     )
     request = Request(gradient=False, sketch=Sketch(Structure.DIAGONAL))
     sums = flat.evaluate(np.zeros((data.shape.size, 1)), None, request, False)
-    assert sums.first is not None and sums.diagonal is not None
     if not np.isfinite(sums.diagonal).all():
         data.refuse(problem.schema)
     means, squares = (moment[:, 0] / sums.first[0] for moment in (sums.first, sums.diagonal))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels import MaybeNone
 from .._kernels.columns import find_neighbours, keep_columns
 from .._kernels.predict import Output, predict
 from .._kernels.storage import Storage
@@ -19,9 +20,9 @@ CHUNK_ITEMS = 1 << 20  # Numbers in a temporary array.
 class Sparse(NamedTuple):
     """CSR arrays. For codes, `indices` is (rows, factors) and the other arrays are None."""
 
-    starts: np.ndarray | None
+    starts: MaybeNone
     indices: np.ndarray
-    values: np.ndarray | None
+    values: MaybeNone
     columns: int
 
     @classmethod
@@ -31,9 +32,10 @@ class Sparse(NamedTuple):
             index if index.dtype == np.int32 else index.astype(np.int64, copy=False)
             for index in (csr.indptr, csr.indices)
         )
-        return cls(
-            *(np.require(a, requirements="CA") for a in (starts, indices, values)), csr.shape[1]
+        starts, indices, values = (
+            np.require(array, requirements=["C", "A"]) for array in (starts, indices, values)
         )
+        return cls(starts, indices, values, csr.shape[1])
 
     def to_csr(self) -> Any:
         from scipy.sparse import csr_array
@@ -72,6 +74,9 @@ def _take(array: np.ndarray, index: np.ndarray, axis: int, threads: int | None) 
 
 class Design(Storage):
     """Coefficients for a design are (1 + columns, classes), with the intercepts first."""
+
+    sparse: Sparse | Any  # None for a dense X.
+    scale: MaybeNone
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _framed, (self.n_rows, self.panels, self.sparse, self.centre, self.scale)
@@ -155,7 +160,7 @@ class Design(Storage):
             or 2 * (sparse.values[:999] != 1).sum() < min(999, len(sparse.values))
         ):
             shards = shard_rows(self.n_rows, self.n_rows * self.entries_per_row, sparse.columns)
-            found = map_reduce(
+            found: np.ndarray = map_reduce(
                 lambda rows: find_neighbours(self, *rows), shards, threads, np.maximum
             )
             neighbours[1 + self.n_dense :] = 1 + self.n_dense + found
@@ -176,7 +181,7 @@ class Design(Storage):
         """One output row for each row of X, and whether all the scores were finite."""
         n, width = self.n_rows, theta.shape[1]
         if output == Output.CLASSES:
-            out = np.empty(n, np.intp)
+            out: np.ndarray = np.empty(n, np.intp)
         else:
             linked = output in (Output.PROBABILITIES, Output.LOG_PROBABILITIES)
             out = np.empty((n, max(width, 1 + linked)))

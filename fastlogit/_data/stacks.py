@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,8 @@ class Stack:
     shares: np.ndarray | None
     weights: np.ndarray | None
     offset: np.ndarray | None
-    places: np.ndarray
-    is_invalid: np.ndarray  # The models with a missing label, weight or offset.
+    places: np.ndarray = field(init=False)
+    is_invalid: np.ndarray = field(init=False)  # The models with a missing label, weight or offset.
     clusters: tuple[np.ndarray, np.ndarray] | None = None  # Laid out as X is.
     groups: np.ndarray | None = None
 
@@ -70,7 +70,7 @@ def read_stack(X: Any, y: Any, groups: Any, weights: Any, offset: Any, clusters:
             "fit_many needs either groups, or a leading axis of models: X of shape (B, n, p), "
             "or y or weights of shape (B, n)."
         )
-    stack = Stack(design, schema, classes, labels, shares, weights, offset, *[np.empty(0)] * 2)
+    stack = Stack(design, schema, classes, labels, shares, weights, offset)
     if clusters is not None:
         distinct, codes, _ = encode(clusters, "clusters", n)
         stack.clusters = distinct, np.tile(codes, x_count or 1)

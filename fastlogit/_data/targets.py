@@ -187,7 +187,7 @@ def read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
         return None
     array = as_numbers(weights, "weights")
     array = np.full(n_rows, array) if array.ndim == 0 else _as_column(array, "weights", n_rows)
-    array = np.require(array, np.float64, "CA")
+    array = np.require(array, np.float64, ["C", "A"])
     require_finite(array, "weights", non_negative=True)
     return array
 
@@ -199,7 +199,7 @@ def read_offset(offset: Any, n_rows: int, width: int) -> np.ndarray | None:
     if array.shape != (n_rows, width) and (width > 1 or array.shape != (n_rows,)):
         wanted = (n_rows,) if width == 1 else (n_rows, width)
         raise ValueError(f"offset must have shape {wanted}, not {array.shape}.")
-    array = np.require(array, np.float64, "CA").reshape(n_rows, width)
+    array = np.require(array, np.float64, ["C", "A"]).reshape(n_rows, width)
     require_finite(array, "offset")
     return array
 

@@ -75,7 +75,7 @@ cdef int factorise(
     cdef double *diagonal
     cdef double *left
     cdef double *row
-    cdef double inverse, rounding
+    cdef double inverse, rounding, share
     cdef Py_ssize_t first, i, j
     pivots[0] = Pivots(0, 1)
     open_scratch(&scratch)
@@ -97,7 +97,8 @@ cdef int factorise(
                         pivots.smallest = 0
                         continue
                     row[j] = 4 * rounding
-                pivots.smallest = min(pivots.smallest, row[j] / diagonal[j] * (not pivots.dependent))
+                share = 0 if pivots.dependent else row[j] / diagonal[j]
+                pivots.smallest = min(pivots.smallest, share)
                 inverse = row[j] = 1 / sqrt(row[j])
                 for i in range(j + 1, n):
                     row[i] *= inverse
@@ -116,7 +117,7 @@ cdef void solve(const double *U, Py_ssize_t n, double *x) noexcept nogil:
 
 
 def cholesky(cnp.ndarray matrix not None, bint dropping=False):
-    """Factorises the upper triangle in place. Returns the smallest relative pivot, 0 if singular."""
+    """Factorises the upper triangle in place. Returns the least relative pivot, 0 if singular."""
     cdef Py_ssize_t n = len(matrix)
     cdef double *A = doubles(matrix, n * n)
     cdef Scratch scratch

@@ -1,11 +1,14 @@
+from typing import Any
+
 import numpy as np
 
+from . import MaybeNone
 from .storage import Storage
 
 class Rows:
     design: Storage
-    labels: np.ndarray | None
-    shares: np.ndarray | None
+    labels: MaybeNone
+    shares: MaybeNone
     weights: np.ndarray | None
     offset: np.ndarray | None
     def __init__(
@@ -31,7 +34,7 @@ class Rows:
         first: np.ndarray | None = None,
         second: np.ndarray | None = None,
         hessian: np.ndarray | None = None,
-        survey: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None,
+        survey: tuple[np.ndarray, ...] | None = None,
     ) -> tuple[float, float]: ...
 
 def gram(
@@ -42,3 +45,13 @@ def gram(
     weights: np.ndarray | None,
     out: np.ndarray,
 ) -> None: ...
+def accumulate_shared(
+    models: list[Any],
+    start: int,
+    stop: int,
+    single: bool,
+    theta: np.ndarray,
+    step: np.ndarray | None,
+    gradient: np.ndarray,
+    second: np.ndarray | None,
+) -> tuple[list[float], list[float]]: ...

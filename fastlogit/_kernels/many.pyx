@@ -93,7 +93,7 @@ def fit_ranges(
     A negative `tol` means the default. `thetas` must be zero, and each row of `figures` gets the
     `Result`, the objective, the iterations, the passes, the weight and the log-likelihood.
     """
-    cdef Py_ssize_t count = len(places), width = penalty.terms.width, i
+    cdef Py_ssize_t count = len(places), width = penalty.terms.width
     cdef Py_ssize_t size = penalty.terms.size * width
     cdef const cnp.npy_intp *place = <cnp.npy_intp *>buffer_of(places, cnp.NPY_INTP, 5 * count)
     target = labels if shares is None else shares
@@ -118,7 +118,7 @@ def fit_ranges(
     open_scratch(&scratch)
     try:
         with nogil:
-            for i in range(count):
+            for _ in range(count):
                 y = aligned_with_design(whole, place)
                 figure[0] = fit_one(
                     design.matrix, &y, place[<int>X_ROW], place[<int>X_ROW] + place[<int>ROWS],

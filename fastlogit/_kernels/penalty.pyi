@@ -1,10 +1,12 @@
 import numpy as np
 
+from . import MaybeNone
+
 class PenaltyKernel:
     l2: np.ndarray
-    l1: np.ndarray | None
-    lower: np.ndarray | None
-    upper: np.ndarray | None
+    l1: MaybeNone
+    lower: MaybeNone
+    upper: MaybeNone
     pinned: np.ndarray | None
     shiftable: np.ndarray | None
     def __init__(

@@ -21,12 +21,20 @@ from .simd cimport (
     FL_LOG_SOFTMAX,
     FL_SIGMOID,
     FL_SOFTMAX,
+    fl_matrix,
     fl_primitives,
+    fl_sum,
     load_doubles,
+    matrix_of,
+    padded,
+    primitives,
 )
 from .storage cimport Matrix, Storage, buffer_of, doubles
 
 cnp.import_array()
+
+cdef enum:
+    FEW = 1024  # Scores that fit on the stack.
 
 
 cpdef enum Output:
@@ -79,6 +87,41 @@ cdef bint all_finite(const double *z, Py_ssize_t n) noexcept nogil:
     for i in range(n):
         finite &= isfinite(z[i]) != 0
     return finite
+
+
+cdef inline bint is_plain(object array, int ndim) noexcept:
+    return (
+        cnp.PyArray_CheckExact(array) and cnp.PyArray_NDIM(array) == ndim
+        and cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT64 and cnp.PyArray_ISCARRAY_RO(array)
+    )
+
+
+def predict_few(X, coef, intercept, int kind):
+    """`predict` for a few plain float64 rows, with no setup. None for anything else."""
+    if not (is_plain(X, 2) and is_plain(coef, 2) and is_plain(intercept, 1)):
+        return None
+    cdef Py_ssize_t rows = cnp.PyArray_DIM(X, 0), columns = cnp.PyArray_DIM(X, 1)
+    cdef Py_ssize_t width = cnp.PyArray_DIM(coef, 0), ld = padded(rows)
+    if not (
+        0 < ld * width <= FEW and rows * columns * width <= 200 * FEW
+        and cnp.PyArray_DIM(coef, 1) == columns and cnp.PyArray_DIM(intercept, 0) == width
+    ):
+        return None
+    cdef double z[2 * FEW]
+    cdef Reader reader
+    cdef fl_matrix lines = matrix_of(cnp.PyArray_DATA(X), rows, columns, columns)
+    reader.ops, reader.first, reader.rows, reader.ld = primitives(False), 0, rows, ld
+    load_doubles(reader.ops, <double *>cnp.PyArray_DATA(intercept), width, ld, 1, 0, z, ld)
+    reader.ops.dots(width, cnp.PyArray_DATA(coef), columns, &lines, fl_sum(&z[0], ld, True))
+    if not all_finite(z, ld * width):
+        return None
+    cdef cnp.npy_intp[2] shape = [rows, width if kind == SCORES else max(width, 2)]
+    if kind == CLASSES:
+        out = cnp.PyArray_EMPTY(1, shape, cnp.NPY_INTP, False)
+    else:
+        out = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
+    write_block(&reader, z, width, <Output>kind, cnp.PyArray_DATA(out))
+    return out
 
 
 def predict(

@@ -31,8 +31,10 @@ cdef struct Model:
 cdef inline double move(Model *model, Py_ssize_t i, double step) noexcept nogil:
     """Sets one coordinate of the step, and returns what that gains."""
     cdef double change = step - model.step[i], theta = model.theta[i]
-    cdef double before = theta + model.step[i], after = theta + step, growth
-    growth = (change if after > 0 else -change) if before * after > 0 else fabs(after) - fabs(before)
+    cdef double before = theta + model.step[i], after = theta + step
+    cdef double growth = fabs(after) - fabs(before)
+    if before * after > 0:  # The difference would lose the digits of a small change.
+        growth = change if after > 0 else -change
     cdef double gain = -(
         change * (model.slope[i] + change * model.hessian[i * model.n + i] / 2)
         + model.terms.l1[i // model.terms.width] * growth

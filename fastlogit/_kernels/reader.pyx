@@ -51,7 +51,8 @@ cdef int open_reader(
             and (reader.from_rows or not for_gram)
         )
     # Short rows leave lanes empty, so it pays to turn them into columns.
-    reader.by_column = for_gram or not reader.from_rows or X.dense * size <= 24 * (1 + min(width, 20))
+    cdef bint is_narrow = X.dense * size <= 24 * (1 + min(width, 20))
+    reader.by_column = for_gram or not reader.from_rows or is_narrow
     reader.capacity = min(block_rows(reader, width, for_gram), padded(max(1, rows)))
     reader.ld = reader.capacity + FL_PAD * (reader.capacity % 64 == 0)  # Spread over cache sets.
 

@@ -21,7 +21,8 @@ cdef bint went_down(Line *line, Probe probe) noexcept nogil:
     if -expected > 10 * rounding:
         return probe.value <= line.start.value + 1e-4 * expected
     # The change is lost in rounding, but the slopes still measure it.
-    return probe.slope <= -0.9 * line.start.slope and probe.value <= line.start.value + 10 * rounding
+    cdef bint is_level = probe.value <= line.start.value + 10 * rounding
+    return is_level and probe.slope <= -0.9 * line.start.slope
 
 
 cdef double between(Probe short, Probe far) noexcept nogil:

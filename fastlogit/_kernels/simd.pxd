@@ -58,11 +58,11 @@ cdef extern from "primitives.h" nogil:
         void (*combine)(Py_ssize_t, const void *, Py_ssize_t, const fl_matrix *, fl_sum) nogil
         void (*gram)(const void *, const fl_matrix *, void *, fl_sum) nogil
         void (*sparse_scores)(const fl_sparse *, Py_ssize_t, Py_ssize_t, int, const double *,
-                           Py_ssize_t, double *, Py_ssize_t) nogil
+                              Py_ssize_t, double *, Py_ssize_t) nogil
         void (*sparse_sums)(const fl_sparse *, Py_ssize_t, Py_ssize_t, int, const double *,
-                         Py_ssize_t, Py_ssize_t, double *) nogil
+                            Py_ssize_t, Py_ssize_t, double *) nogil
         void (*sparse_gram)(const fl_sparse *, Py_ssize_t, Py_ssize_t, const double *, double *,
-                         Py_ssize_t) nogil
+                            Py_ssize_t) nogil
         double (*link)(const fl_block *) nogil
         double (*respond)(const fl_block *, void *) nogil
         void (*cross_curvature)(const fl_block *, Py_ssize_t, Py_ssize_t, void *) nogil

@@ -84,11 +84,12 @@ def map_reduce(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     threads: int | None,
-    combine: Callable[[Result, Result], Result] = operator.iadd,
+    combine: Callable[[Any, Any], Any] = operator.iadd,
 ) -> Result:
     """Combines function(item) over one or more items. The calling thread works too."""
     nested = getattr(current, "job", None) is not None
-    if len(items) == 1 or nested or (threads := threads or default_threads()) == 1:
+    threads = 1 if len(items) == 1 or nested else threads or default_threads()
+    if threads == 1:
         total = function(items[0])
         for item in items[1:]:
             total = combine(total, function(item))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 import numpy as np
 
 from .._data.schema import Schema
+from .._kernels import MaybeNone
 from .costs import Shape
 
 Result = TypeVar("Result")
@@ -51,9 +52,9 @@ class Evaluation:
     loss: float
     movement: float
     gradient: np.ndarray
-    first: np.ndarray | None = None  # Σ curvature · x
-    diagonal: np.ndarray | None = None  # Σ curvature · x²
-    hessian: np.ndarray | None = None  # Upper triangles: of blocks, or of pairs of classes.
+    first: MaybeNone = None  # Σ curvature · x
+    diagonal: MaybeNone = None  # Σ curvature · x²
+    hessian: MaybeNone = None  # Upper triangles: of blocks, or of pairs of classes.
 
     def __iadd__(self, other: Evaluation) -> Evaluation:
         self.loss += other.loss

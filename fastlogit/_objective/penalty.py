@@ -29,7 +29,8 @@ class Penalty(PenaltyKernel):
             shiftable = np.ones(len(l2), bool) if limits is None else _unconstrained(*limits)
             if pinned is not None:
                 shiftable &= ~pinned.any(axis=1)
-        super().__init__(width, l2, *(limits or (None, None, None)), pinned, shiftable)
+        l1, lower, upper = limits or (None, None, None)
+        super().__init__(width, l2, l1, lower, upper, pinned, shiftable)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Penalty, (self.shape[1], self.l2, self.limits, self.pinned)
@@ -52,7 +53,9 @@ class Penalty(PenaltyKernel):
 
     def movable(self) -> np.ndarray:
         """The features that are not pinned in every class."""
-        return np.ones(self.shape[0], bool) if self.pinned is None else ~self.pinned.all(axis=1)
+        if self.pinned is None:
+            return np.ones(self.shape[0], bool)
+        return np.asarray(~self.pinned.all(axis=1))
 
     def unpenalised(self) -> np.ndarray:
         free = (self.l2 == 0) & self.movable()

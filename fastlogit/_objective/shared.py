@@ -31,7 +31,8 @@ class Member(Batch):
     """One response to the shared X."""
 
     def __init__(self, batch: Batch) -> None:
-        super().__init__(**batch.arguments() | {"threads": 1})
+        super().__init__(**batch.arguments())
+        self.threads = 1
         # Together the passes are bound by arithmetic, so float32 pays even on float64 data.
         self.is_single = self.is_moderate and self.design.sparse is None
         self.shape = self.shape._replace(row_bytes=0)
@@ -67,7 +68,7 @@ def run_together(
             threading.Thread(target=run, args=(index,), daemon=True).start()
         running, place = len(members), {id(member): i for i, member in enumerate(members)}
         while running:
-            kinds: dict[tuple[bool, ...], list[_Wish]] = {}
+            kinds: dict[tuple[bool, bool, bool], list[_Wish]] = {}
             for _ in range(running):
                 if isinstance(wish := wishes.get(), BaseException):
                     raise wish

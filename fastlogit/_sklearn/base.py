@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -48,7 +48,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         require_count("max_iter", self.max_iter, least=0)
         if self.tol is not None:
             require_number("tol", self.tol, 0, np.inf)
-        if self.n_jobs is not None and not isinstance(self.n_jobs, Integral):
+        if not isinstance(self.n_jobs, int | np.integer | None):
             raise ValueError(f"n_jobs must be a whole number or None, not {self.n_jobs!r}.")
         if y is None:
             name = type(self).__name__
@@ -60,7 +60,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             )
         options = Options(
             intercept=self.fit_intercept,
-            threads=self.n_jobs if self.n_jobs and self.n_jobs > 0 else None,
+            threads=int(self.n_jobs) if self.n_jobs and self.n_jobs > 0 else None,
             progress=bool(self.verbose),
         )
         options.max_iter, options.convergence_warning = self.max_iter, EstimatorConvergenceWarning
@@ -105,8 +105,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.n_features_in_ = model._schema.n_columns
         if model._schema.names is not None:
             self.feature_names_in_ = np.array(model._schema.names, object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _apply(self, X: Any, output: Output) -> np.ndarray:

@@ -45,6 +45,11 @@ class LogisticRegressionCV(LinearClassifier):
     others : as in `LogisticRegression`
     """
 
+    C_: Any
+    l1_ratio_: Any
+    scores_: Any
+    coefs_paths_: Any
+
     __metadata_request__score: ClassVar = {"sample_weight": routing.UNUSED}
 
     def __init__(
@@ -116,7 +121,7 @@ class LogisticRegressionCV(LinearClassifier):
                 n_iter[fold, ratio, c] = model.n_iter
 
         # Ties go to the first C, and then to the first ratio.
-        c, ratio = np.unravel_index(mean_scores(scores).T.argmax(), (len(Cs), len(ratios)))
+        c, ratio = divmod(int(mean_scores(scores).T.argmax()), len(ratios))
         guide = next(fits for fits, _ in runs[ratio] if fits)[c : c + 1]
         if self.refit:
             best, fits = (Cs[c], ratios[ratio]), families[ratio].fit(strengths[[c]], guide)

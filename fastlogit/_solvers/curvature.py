@@ -56,7 +56,7 @@ class Curvature:
     ) -> None:
         self.objective, self.recipes, self.recipe, self.sample = objective, recipes, recipe, sample
         self.planned: Recipe | None = recipe
-        self.known: KnownHessian | None = objective.memory and objective.memory.hessian
+        self.known: KnownHessian | None = objective.memory.hessian if objective.memory else None
         self.builds = 0
         self.built_at = objective.n_passes
         self.time_building = 0.0
@@ -139,7 +139,6 @@ class Curvature:
 
         Curvature that M has and the point lacks, as after an outlier is fitted, shrinks both.
         """
-        assert point.sums.diagonal is not None
         penalty, rows = self.objective.penalty, self.recipe.rows
         floor = np.maximum(penalty.l2[:, None], 1e-290)
         now, then = point.sums.diagonal + floor, self.preconditioner.diagonal + floor

@@ -24,7 +24,6 @@ class Preconditioner:
 
 class Diagonal(Preconditioner):
     def __init__(self, sums: Evaluation, penalty: Penalty, runs: np.ndarray) -> None:
-        assert sums.diagonal is not None
         self.diagonal = sums.diagonal
         self.holding = partial(CentredDiagonal, penalty, sums.first, sums.diagonal, runs)
         self.centred = self.holding(penalty.pinned, 1e-13)
@@ -37,7 +36,6 @@ class Blocks(Preconditioner):
     """Ignores the coupling between classes. A single block is shared, at each class's scale."""
 
     def __init__(self, sums: Evaluation, penalty: Penalty, threads: int | None) -> None:
-        assert sums.hessian is not None and sums.diagonal is not None
         self.penalty, self.factors, self.scales = penalty, sums.hessian, 1.0
         self.diagonal = self.factors.diagonal(axis1=1, axis2=2).T.copy()
         pinned = np.zeros(penalty.shape, bool) if penalty.pinned is None else penalty.pinned
@@ -45,7 +43,8 @@ class Blocks(Preconditioner):
             shares = np.maximum(sums.diagonal[0] / (sums.diagonal[0].sum() or 1), 1e-12)
             self.factors /= len(shares)
             self.diagonal = self.diagonal * shares
-            self.scales, pinned = 1 / (len(shares) * shares[:, None]), pinned.all(1, keepdims=True)
+            self.scales = 1 / (len(shares) * shares[:, None])
+            pinned = ~penalty.movable()[:, None]
 
         def factorise(k: int) -> float:
             block, held = self.factors[k], np.flatnonzero(pinned[:, k])
@@ -66,7 +65,6 @@ class Blocks(Preconditioner):
 
 class Whole(Preconditioner):
     def __init__(self, sums: Evaluation, penalty: Penalty, point: Point, factorised: bool) -> None:
-        assert sums.hessian is not None
         width = penalty.shape[1]
         own_pairs = [k * width - k * (k - 1) // 2 for k in range(width)]
         self.penalty = penalty

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._data.design import Design
+from .._kernels import MaybeNone
 from .._objective.batch import Batch
 from .._objective.evaluation import Request
 from .._objective.objective import Memory, Objective
@@ -26,7 +27,7 @@ class WorkingSet:
     design: Design
     memory: Memory = field(default_factory=Memory)
     data: Batch | None = None  # The data on which `gradient` was last measured.
-    gradient: np.ndarray | None = None
+    gradient: MaybeNone = None
 
 
 def needs_working_set(objective: Objective, recipes: Recipes) -> bool:
@@ -35,7 +36,7 @@ def needs_working_set(objective: Objective, recipes: Recipes) -> bool:
         not penalty.is_smooth
         and not objective.is_working_set
         and isinstance(objective.data, Batch)
-        and np.count_nonzero(penalty.l1) > 200
+        and int(np.count_nonzero(penalty.l1)) > 200
         and (WHOLE not in recipes.structures or recipes.least(WHOLE).time > 2 * recipes.iteration)
     )
 
@@ -62,15 +63,15 @@ def solve_on_working_sets(
             solution.status != "converged" or (is_final and not left_out.any())
         ):
             return solution
-        active = np.count_nonzero(pull == np.inf)
-        wanting = np.count_nonzero(pull > 1) - active
+        active = int((pull == np.inf).sum())
+        wanting = int((pull > 1).sum()) - active
         if working is None or left_out.any():
             kept = working.features if working is not None and is_final else [0]
             features = np.union1d(_strongest(pull, active, wanting, objective), np.append(kept, 0))
             working = WorkingSet(features, data.design.select(features[1:] - 1, data.threads))
             memory.working_set = working
         # While many features are left out, precision on the others would be wasted.
-        is_final = np.count_nonzero(pull > 1) <= len(working.features)
+        is_final = active + wanting <= len(working.features)
         rough = replace(control, tol=1e-4, rough=True, polish=False)
 
         part = Objective(

@@ -69,9 +69,7 @@ def test_table_with_levels_and_awkward_units(kind):
 def test_terms_that_are_not_estimated():
     X, y = fit_arguments().values()
     with pytest.warns(fastlogit.RankWarning):
-        model = fastlogit.fit(
-            np.c_[X, X[:, 0] - X[:, 1]], y, intercept=False, covariance="robust"
-        )
+        model = fastlogit.fit(np.c_[X, X[:, 0] - X[:, 1]], y, intercept=False, covariance="robust")
     summary, expected = model.summary(), sm.Logit(y, X).fit(disp=0, cov_type="HC0")
     assert_allclose(summary.std_error[0], [np.nan, *expected.bse, np.nan], rtol=1e-6)
     assert_allclose(summary.aic, expected.aic)

@@ -84,7 +84,7 @@ def test_ufuncs_at_every_length_and_stride(name, dtype):
     [
         ("sigmoid", scipy.special.expit),
         ("log_sigmoid", scipy.special.log_expit),
-        ("softplus", scipy.special.softplus),
+        ("softplus", lambda x: np.logaddexp(0, x)),
         ("logit", scipy.special.logit),
         ("logistic_cdf", scipy.stats.logistic.cdf),
         ("logistic_pdf", scipy.stats.logistic.pdf),
