@@ -104,7 +104,7 @@ def cross_validate(
     strengths: np.ndarray,
     folds: Sequence[Fold],
     scorer: Scorer,
-    advance: Callable[[], object],
+    advance: Callable[[int], object],
 ) -> Iterator[tuple[list[Fitted], np.ndarray]]:
     """Each fold's fits and scores. A fold is X with other weights, so nothing is copied."""
     problem, memory, guide, troubled = family.problem, Memory(), None, []

@@ -16,6 +16,8 @@ from .._objective.costs import require_memory
 from .._objective.evaluation import Request, Sketch, Structure
 from .._objective.objective import Memory, Objective
 from .._objective.penalty import Penalty
+from .._solvers.recipes import Recipes
+from .._solvers.working_set import Screen, needs_working_set
 from .fit import Fitted, fit_quietly
 from .model import Model
 from .options import Options, require_choice, require_count
@@ -23,6 +25,8 @@ from .options import strengths as non_negative
 from .problem import Problem, read_problem
 from .progress import progress_bar
 from .reporting import report
+
+RUN = 8  # Strengths that share a working set.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -181,27 +185,62 @@ class Family:
         strengths: np.ndarray,
         guide: Sequence[Fitted] | None = None,
         memory: Memory | None = None,
-        advance: Callable[[], object] = lambda: None,
+        advance: Callable[[int], object] = lambda count: None,
     ) -> list[Fitted]:
         """Strongest first. `guide` is the same path on similar rows, and shows where it turns."""
-        memory = memory or Memory()
+        memory, order = memory or Memory(), np.argsort(-strengths, kind="stable").tolist()
         fits: dict[int, Fitted] = {}
-        order = np.argsort(-strengths, kind="stable").tolist()
-        for done, index in enumerate(order):
-            penalty = self.unit.scaled(strengths[index])
-            past = [fits[i].solution.theta for i in order[max(0, done - 2) : done]]
-            if not past:
-                start = penalty.project(guide[index].solution.theta) if guide else None
-            elif guide:
-                change = guide[index].solution.theta - guide[order[done - 1]].solution.theta
-                start = _carry_on(past[-1], change, penalty)
-            else:
-                gaps = np.diff(np.log(strengths[order[max(0, done - 2) : done + 1]] + 1e-300))
-                is_even = len(past) == 2 and gaps[1] > -0.7 and abs(gaps[1] - gaps[0]) < 0.01
-                start = _carry_on(past[-1], past[-1] - past[0], penalty) if is_even else past[-1]
-            fits[index] = fit_quietly(self.problem, self.options, memory, penalty, start)
-            advance()
+        screen, done = self._screen(strengths), 0
+        while done < len(order):
+            run = order[done : done + (RUN if screen and done else 1)]
+            penalties = [self.unit.scaled(strengths[index]) for index in run]
+            if screen and done:
+                memory.working_set = screen.choose(penalties[-1], strengths[run[-1]])
+            for position, (index, penalty) in enumerate(zip(run, penalties, strict=True), done):
+                start = _start(
+                    order[max(0, position - 2) : position + 1], strengths, fits, guide, penalty
+                )
+                fits[index] = fit_quietly(self.problem, self.options, memory, penalty, start)
+            memory.working_set, sound = None, len(run)
+            if screen and len(order) > 1:
+                thetas = [fits[index].solution.theta for index in run]
+                sound = screen.check(
+                    list(zip(strengths[run], penalties, thetas, strict=True)), done > 0
+                )
+            done += sound
+            advance(sound)
         return [fits[index] for index in range(len(order))]
+
+    def _screen(self, strengths: np.ndarray) -> Screen | None:
+        objective = Objective(self.problem.data, self.unit.scaled(strengths.min()))
+        is_wide = self.options.solver != "newton" and needs_working_set(
+            objective, Recipes(objective)
+        )
+        return Screen(objective) if is_wide else None
+
+
+def _start(
+    indices: list[int],
+    strengths: np.ndarray,
+    fits: dict[int, Fitted],
+    guide: Sequence[Fitted] | None,
+    penalty: Penalty,
+) -> np.ndarray | None:
+    """For the last of these points, from the one or two before it."""
+    *before, index = indices
+    if index in fits:  # It left a feature out, but is still the nearest.
+        return fits[index].solution.theta
+    if not before:
+        return penalty.project(guide[index].solution.theta) if guide else None
+    past = [fits[each].solution.theta for each in before]
+    if guide:
+        change = guide[index].solution.theta - guide[before[-1]].solution.theta
+        return _carry_on(past[-1], change, penalty)
+    first, middle, last = strengths[[before[0], before[-1], index]].tolist()
+    is_even = (
+        len(past) == 2 and last > middle / 2 and abs(first * last - middle**2) < middle**2 / 100
+    )
+    return _carry_on(past[-1], past[-1] - past[0], penalty) if is_even else past[-1]
 
 
 def _carry_on(theta: np.ndarray, change: np.ndarray, penalty: Penalty) -> np.ndarray:

@@ -52,10 +52,12 @@ cdef class CentredDiagonal:
         cdef const double *sums = coefficients(penalty, first)
         cdef const double *squares = coefficients(penalty, second)
         cdef const uint8_t *fixed = <const uint8_t *>buffer_of(held, cnp.NPY_BOOL, size * width)
-        edges = np.concatenate([[1], runs.ravel(), [size]])
-        if runs.shape[1:] != (2,) or (np.diff(edges) < 0).any():
-            raise ValueError("The runs must be in order, and among the features.")
         self.penalty, self.runs, self.boosts = penalty, runs.copy(), np.zeros((len(runs), width))
+        cdef Py_ssize_t end = 1
+        for i in range(self.runs.shape[0]):
+            if self.runs.shape[1] != 2 or not end <= self.runs[i, 0] <= self.runs[i, 1] <= size:
+                raise ValueError("The runs must be in order, and among the features.")
+            end = self.runs[i, 1]
         self.means, self.inverses = np.empty(penalty.shape), np.empty(penalty.shape)
         cdef double *mean = coefficients(penalty, self.means)
         cdef double *inverse = coefficients(penalty, self.inverses)

@@ -140,6 +140,7 @@ cdef int accumulate(
     cdef fl_block *block = work.blocks
     cdef Py_ssize_t first = start, lines = work.models * y.width, i
     pack(&work.coef, reader, work.scratch, theta, lines)
+    work.coef.is_zero &= sums.gradient != NULL  # One of the two must show a NaN.
     pack(&work.step, reader, work.scratch, step, lines)
     pack(&work.scale, reader, work.scratch, survey.scale if survey else NULL, 1)
     open_totals(&work.gradient, reader, work.scratch, sums.gradient, lines)

@@ -74,6 +74,7 @@ cdef int fit_one(
     settings.tol = promise if settings.tol < 0 else settings.tol
     if polish and settings.tol <= promise:
         settings.tol = min(settings.tol, 1e-13)
+    settings.null_weight = weight
     newton(&X, y, start, stop, terms, settings, theta, &outcome, scratch)
     for j in range(X.dense if X.centre else 0):
         for k in range(y.width):
@@ -122,7 +123,7 @@ def fit_ranges(
                 y = aligned_with_design(whole, place)
                 figure[0] = fit_one(
                     design.matrix, &y, place[<int>X_ROW], place[<int>X_ROW] + place[<int>ROWS],
-                    &penalty.terms, Settings(tol, max_iter, False, False),
+                    &penalty.terms, Settings(tol, max_iter, False, False, 0),
                     place[<int>ROWS] <= polish_rows, theta, figure, &scratch,
                 )
                 release(&scratch)

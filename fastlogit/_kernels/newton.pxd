@@ -11,6 +11,7 @@ cdef struct Settings:
     int max_iter
     bint rough  # A start for something else: take the gap's estimate at its word.
     bint single
+    double null_weight  # The total weight if the start is the null model, and otherwise 0.
 
 cdef struct Outcome:
     bint converged

@@ -11,4 +11,5 @@ def fit_small(
     max_iter: int,
     rough: bool,
     single: bool,
+    null_weight: float,
 ) -> tuple[bool, float, int, list[tuple[float, float]]]: ...

@@ -18,7 +18,7 @@ from .penalty cimport (
     penalise,
 )
 from .proximal cimport proximal_step
-from .rules cimport ACCEPT, RETRY, Line, Verdict, has_converged, judge, open_line
+from .rules cimport ACCEPT, RETRY, Line, Verdict, first_stretch, has_converged, judge, open_line
 from .runtime cimport allocate_doubles, open_scratch, release
 
 cdef struct Search:
@@ -118,6 +118,9 @@ cdef int newton(
             outcome.converged = True
             break
         stalls += gap <= 1e-7 * s.value and s.movement > 0.3 or s.value < 1e-6 * outcome.values[0]
+        if outcome.iterations == 1 and y.width == 1 and not (terms.l1 or y.offset):
+            for i in range(n):
+                s.step[i] *= first_stretch(gap, s.value, settings.null_weight)
         # Newton's steps shrink quadratically, so after a short one the Hessian is nearly final.
         fresh = not (fresh and s.movement < 0.03)
         if not search_line(&s, theta, fresh, 1e-6 if settings.single else 1e-14):
@@ -128,7 +131,7 @@ cdef int newton(
 
 def fit_small(
     Rows rows not None, PenaltyKernel penalty not None, theta not None, double tol, int max_iter,
-    bint rough, bint single,
+    bint rough, bint single, double null_weight,
 ):
     """Improves `theta` in place. Returns (converged, value, passes, [(value, gap), ...])."""
     cdef const Matrix *X = &rows.design.matrix
@@ -141,7 +144,8 @@ def fit_small(
     try:
         with nogil:
             newton(X, &rows.response, 0, X.rows, &penalty.terms,
-                   Settings(tol, max_iter, rough, single), values, &outcome, &scratch)
+                   Settings(tol, max_iter, rough, single, null_weight), values, &outcome,
+                   &scratch)
     finally:
         release(&scratch)
     history = [(outcome.values[i], outcome.gaps[i]) for i in range(outcome.iterations)]

@@ -152,6 +152,7 @@ def predict(
         with nogil:
             open_reader(&reader, &scratch, X, stop - start, width, False, False)
             pack(&coef, &reader, &scratch, values, width)
+            coef.is_zero = False
             z = <double *>allocate_lines(&reader, &scratch, max(width, 2))
             while start < stop:
                 read_block(&reader, start, stop)

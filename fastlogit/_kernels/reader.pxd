@@ -18,6 +18,7 @@ cdef struct Coefficients:
     # A (1 + columns, width) array, and its dense part packed class by class for the products.
     const double *values
     char *packed
+    bint is_zero  # Beside the intercepts. X is then not read, so a NaN in it does not show.
     Py_ssize_t width
 
 cdef struct Totals:

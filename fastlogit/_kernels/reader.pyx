@@ -125,9 +125,14 @@ cdef int pack(
     Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t width
 ) except -1 nogil:
     """`coef.packed` is allocated where it is NULL, and otherwise reused."""
-    cdef Py_ssize_t dense = reader.X.dense
+    cdef Py_ssize_t dense = reader.X.dense, i
     coef.values, coef.width = values, width
+    coef.is_zero = True
     if values != NULL:
+        for i in range(width, (1 + reader.X.columns) * width):
+            if values[i] != 0:
+                coef.is_zero = False
+                break
         if coef.packed == NULL:
             coef.packed = <char *>allocate(scratch, width * padded(dense) * reader.ops.item_size)
         load_doubles(reader.ops, values + width, width, dense, 1, width, coef.packed, padded(dense))
@@ -144,6 +149,8 @@ cdef void write_scores(
     cdef fl_matrix dense = reader.dense
     cdef fl_sum out = fl_sum(scores, reader.ld, False)
     load_doubles(ops, coef.values, width, padded(reader.rows), 1, 0, scores, reader.ld)
+    if coef.is_zero:
+        return
     if X.dense:
         dense.squared = squared
         if reader.by_column:

@@ -88,3 +88,12 @@ cpdef bint has_converged(double gap, double value, double movement, double tol) 
 cpdef double accuracy_promise(double n) noexcept nogil:
     """The default relative tolerance, for n rows or units of weight."""
     return max(min(1e-6, 0.01 / n), 1e-13)
+
+
+cpdef double first_stretch(double gap, double value, double weight) noexcept nogil:
+    """How far to lengthen Newton's first step from the null model of two classes.
+
+    That step is least squares. Divided by 1 - R² it is Fisher's discriminant, which is far closer.
+    A rare class is left alone, because there the step tends to overshoot.
+    """
+    return 1 / (1 - min(2 * gap / weight, 0.6)) if weight > 0 and value > 0.45 * weight else 1

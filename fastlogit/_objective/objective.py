@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.diagonal import exclusive_runs
+from .._kernels.predict import Output
 from .batch import Batch
 from .evaluation import Data, Evaluation, Request
 from .penalty import Penalty
@@ -40,6 +41,7 @@ class Memory:
 
     hessian: Any = None
     working_set: Any = None
+    reach: tuple[np.ndarray, float] | None = None  # Weights of a norm, and the longest row by it.
 
 
 class Objective:
@@ -116,6 +118,18 @@ class Objective:
         self.n_passes += 1
         return self.data.reduce(Batch.evaluate, theta, step, request, self.single)
 
+    def movement_bound(self, point: Point, step: np.ndarray) -> float:
+        """The most that a step can move any score. It takes one read for a whole series of fits."""
+        if self.memory is None or point.sums.diagonal is None:
+            return math.inf
+        if self.memory.reach is None:
+            weights = np.maximum(point.sums.diagonal.sum(axis=1, keepdims=True), 1e-290)
+            self.memory.reach = weights, self.data.reduce(_longest_row, 1 / weights, combine=max)
+            self.n_passes += 1
+        weights, longest = self.memory.reach
+        lengths = (weights * step * step).sum(axis=0)
+        return min(len(lengths), 2) * math.sqrt(longest * lengths.max())
+
     def null_model(self) -> np.ndarray:
         """Intercepts that give each class its frequency, as near as the constraints allow."""
         theta, totals = np.zeros(self.penalty.shape), self.data.class_weights
@@ -139,6 +153,10 @@ class Objective:
 
 def _neighbours(batch: Batch) -> np.ndarray:
     return batch.design.neighbours(batch.threads)
+
+
+def _longest_row(batch: Batch, weights: np.ndarray) -> float:
+    return float(batch.design.apply(weights, Output.SQUARED_SCORES, threads=batch.threads)[0].max())
 
 
 def _extents(batch: Batch) -> np.ndarray:

@@ -42,7 +42,7 @@ class Penalty(PenaltyKernel):
 
     def scaled(self, strength: float) -> Penalty:
         limits = self.limits and (self.l1 * strength, self.lower, self.upper)
-        if limits and _unconstrained(*limits).all():
+        if limits and not strength and _unconstrained(*limits).all():
             limits = None
         return Penalty(self.shape[1], self.l2 * strength, limits, self.pinned)
 
@@ -75,15 +75,6 @@ class Penalty(PenaltyKernel):
             theta.clip(self.lower[:, None], self.upper[:, None], out=theta)
         self.centre_classes(theta)
         return theta
-
-    def least_slope(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The subgradient nearest to zero, which vanishes only at the optimum."""
-        if self.is_smooth:
-            return gradient
-        l1, lower, upper = self.l1[:, None], self.lower[:, None], self.upper[:, None]
-        rising = np.where(theta < upper, gradient + np.where(theta < 0, -l1, l1), 0)
-        falling = np.where(theta > lower, gradient + np.where(theta > 0, l1, -l1), 0)
-        return np.minimum(rising, 0) + np.maximum(falling, 0)
 
 
 def _unconstrained(l1: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

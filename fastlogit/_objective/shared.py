@@ -88,20 +88,42 @@ def run_together(
 def _serve(
     wishes: list[_Wish], single: bool, diagonal: bool, measures: bool, threads: int | None
 ) -> None:
-    members = [wish.member for wish in wishes]
-    thetas = np.stack([wish.theta for wish in wishes], axis=1)
-    steps = np.stack([wish.step for wish in wishes], axis=1) if measures else None  # type: ignore[misc]
+    members, thetas, steps, *_ = zip(*wishes, strict=True)
+    sums = read_together(members, thetas, steps if measures else None, diagonal, single, threads)
+    for member, own in zip(members, sums, strict=True):
+        member.replies.put(own)
+
+
+def read_together(
+    batches: Sequence[Batch],
+    thetas: Sequence[np.ndarray],
+    steps: Sequence[np.ndarray] | None,
+    diagonal: bool,
+    single: bool,
+    threads: int | None,
+) -> list[Evaluation]:
+    """For batches that have the same design, in one read of it."""
+    theta, step = (None if each is None else np.stack(each, axis=1) for each in (thetas, steps))
+    assert theta is not None
 
     def read_shard(rows: tuple[int, int]) -> list[Any]:
-        sums = np.zeros((1 + diagonal, *thetas.shape))
+        sums = np.zeros((1 + diagonal, *theta.shape))
         second = sums[1] if diagonal else None
-        return [(sums, *accumulate_shared(members, *rows, single, thetas, steps, sums[0], second))]
+        return [
+            sums,
+            *accumulate_shared(list(batches), *rows, single, theta, step, sums[0], second),
+        ]
 
-    shape = members[0].shape
-    shards = shard_rows(shape.rows, 8 * shape.pass_time(single), 50 * shape.unknowns)
-    sums, losses, movements = zip(*map_reduce(read_shard, shards, threads), strict=True)
-    by_member = np.moveaxis(sum(sums[1:], sums[0]), 2, 0).copy()
-    for member, own, loss, movement in zip(
-        members, by_member, np.sum(losses, 0).tolist(), np.max(movements, 0).tolist(), strict=True
-    ):
-        member.replies.put(Evaluation(loss, movement, own[0], None, own[1] if diagonal else None))
+    def add(total: list[Any], part: list[Any]) -> list[Any]:
+        total[0] += part[0]
+        return [total[0], np.add(total[1], part[1]), np.maximum(total[2], part[2])]
+
+    shape = batches[0].shape  # The shards must not depend on how many fits are still running.
+    shards = shard_rows(shape.rows, 4 * shape.pass_time(single), 20 * shape.unknowns)
+    sums, losses, movements = map_reduce(read_shard, shards, threads, add)
+    return [
+        Evaluation(float(loss), float(movement), own[0], None, own[1] if diagonal else None)
+        for own, loss, movement in zip(
+            np.moveaxis(sums, 2, 0).copy(), losses, movements, strict=True
+        )
+    ]

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels.orthant import least_slope
 from .._objective.batch import Batch
 from .._objective.evaluation import Evaluation, Request, Sketch
 from .._objective.objective import Objective, Point
@@ -142,7 +143,11 @@ class Curvature:
         penalty, rows = self.objective.penalty, self.recipe.rows
         floor = np.maximum(penalty.l2[:, None], 1e-290)
         now, then = point.sums.diagonal + floor, self.preconditioner.diagonal + floor
-        slope = penalty.least_slope(point.theta, point.gradient)
+        slope = (
+            point.gradient
+            if penalty.is_smooth
+            else least_slope(penalty, point.theta, point.gradient)
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             worst = float(np.max(then / now, where=slope != 0, initial=1))
             hidden, seen = float((slope / now * slope).sum()), float((slope / then * slope).sum())
@@ -166,7 +171,10 @@ class Curvature:
         theta, diagonal = self.first_seen
         sample = self.objective.data.sample(600)
         thirds = [self._diagonal(sample.take(np.s_[i::3]), theta).sum(axis=1) for i in range(3)]
-        typical = 3 * np.min(thirds, axis=0) + self.objective.penalty.l2
+        typical = 3 * np.min(thirds, axis=0)
+        # A column that is missing from the sample is rare, which is no spike in itself.
+        typical[typical == 0] = np.median(typical[typical > 0]) if typical.any() else 0
+        typical += self.objective.penalty.l2
         return bool((diagonal > 300 * typical)[self.objective.penalty.movable()].any())
 
     def gap_after_step(self, point: Point) -> float:

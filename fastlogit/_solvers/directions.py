@@ -117,7 +117,7 @@ class Preconditioned(Solver):
                 and (bound := preconditioner.centred.ridge_bound(point.gradient)) <= goal
             ):
                 return Proposal(step, gap, bound, gap, caution=0)
-            expected = forecast = expected * (100 if is_smooth else 10)
+            expected = forecast = expected * (100 if is_smooth else 4)
         # After a rebuild nothing tells how much the old preconditioner held the last step back.
         if expected > goal or point.sums.diagonal is None or (rebuilt and age > 1):
             return Proposal(step, gap, math.inf, forecast)

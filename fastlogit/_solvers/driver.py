@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels.linalg import inner
-from .._kernels.rules import LineSearch, Verdict, has_converged
+from .._kernels.rules import LineSearch, Verdict, first_stretch, has_converged
 from .._objective.evaluation import Request
 from .._objective.objective import Objective, Point
 from .directions import Solver
@@ -67,6 +67,8 @@ def minimise(
     penalty, tol = objective.penalty, control.goal(solver.is_exact)
     mean_weight = float(objective.data.class_weights.sum()) / objective.shape.rows
     previous = least_gap = math.inf
+    is_null = start is None and penalty.is_smooth and objective.shape.width == 1
+    is_null &= not objective.data.has_offset
     failures = fruitless = stalls = 0
 
     while control.iterations_left:
@@ -76,6 +78,8 @@ def minimise(
         if control.callback is not None and control.callback(control.history[-1]):
             return Solution(point.theta, value, "stopped")
 
+        if point.step is None and bound <= tol * value and caution:
+            point.movement = objective.movement_bound(point, step)  # A warm start may be enough.
         movement = point.movement * caution if gap and caution else 0
         if control.rough:
             bound, movement = gap, 0
@@ -99,6 +103,11 @@ def minimise(
 
         if control.iterations_left and gives_way(point, gap):
             return Solution(point.theta, value, "stalled")
+        if is_null:
+            step, is_null = (
+                step * first_stretch(gap, value, mean_weight * objective.shape.rows),
+                False,
+            )
         shrinking = min(forecast / previous, 1) if 0 < previous < math.inf else 0.01
         is_slow = gap <= STALL * value and len(control.history) % 8 == 0
         near = not control.rough and (

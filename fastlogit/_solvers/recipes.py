@@ -33,6 +33,8 @@ class Recipes:
                 shape.width * (24 * shape.size**2 + 4 * shape.rows) < room
             )
         self.structures += [WHOLE] * (hessian_bytes(shape) < room)
+        # Under L1 or bounds, each step with the whole Hessian updates it and factorises a part.
+        self.upkeep = 0 if objective.penalty.is_smooth else 3 * cholesky_time(shape.unknowns)
         self.prices = {structure: self._price(structure) for structure in self.structures}
 
     def dimension(self, structure: Structure) -> int:
@@ -49,7 +51,8 @@ class Recipes:
         if structure == BLOCKS:
             fixed = CALL + 2 * shape.rows + cholesky_time(shape.size) / 2
             return survey + shape.width * fixed, shape.width * (self.gram + take)
-        return survey + cholesky_time(shape.unknowns), shape.pairs * self.gram + take
+        fixed = survey + cholesky_time(shape.unknowns) + self.upkeep
+        return fixed, shape.pairs * self.gram + take
 
     def make(self, structure: Structure, rows: float) -> Recipe:
         """A sketch of most of the rows saves too little, so it becomes exact."""

@@ -67,6 +67,7 @@ def _solve_small(
     converged, value, passes, steps = fit_small(
         data, objective.penalty, theta, control.goal(True), control.iterations_left,
         control.rough, control.rough and objective.single_sketches,
+        math.fsum(data.class_weights.tolist()) if start is None else 0,
     )  # fmt: skip
     first = objective.n_passes + 1
     objective.n_passes += passes
@@ -92,6 +93,8 @@ def _solve_large(
 ) -> Solution:
     shape, recipes = objective.shape, Recipes(objective)
     if needs_working_set(objective, recipes):
+        if start is not None and objective.memory and (chosen := objective.memory.working_set):
+            return chosen.solve(objective, start, control, _solve)  # Its chooser checks the rest.
         return solve_on_working_sets(objective, start, control, _solve)
 
     newton = recipes.newton_time() / recipes.iteration if name == "auto" else math.inf
