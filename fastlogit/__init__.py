@@ -3,58 +3,71 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import special
-from ._api.config import get_include, show_config
-from ._api.fit import fit
-from ._api.likelihood import hessian, nll, nll_and_gradient
-from ._api.model import Model
-from ._data.targets import Counts
-from ._solvers.driver import Iteration
+from . import special as special
 from .exceptions import ConvergenceWarning, RankWarning, SeparationWarning
 
 if TYPE_CHECKING:
+    from . import dask as dask
+    from . import plot as plot
     from . import reference as reference
+    from ._api.archive import load
+    from ._api.config import get_include, show_config
+    from ._api.cv import CrossValidation, fit_cv
+    from ._api.fit import fit
+    from ._api.likelihood import hessian, nll, nll_and_gradient
+    from ._api.many import fit_many
+    from ._api.model import Model
+    from ._api.models import Models
+    from ._api.path import Path, fit_path
+    from ._api.stream import fit_stream
+    from ._api.summary import Summary
+    from ._data.targets import Counts
     from ._sklearn.estimator import LogisticRegression as LogisticRegression
+    from ._sklearn.estimator_cv import LogisticRegressionCV as LogisticRegressionCV
+    from ._solvers.driver import Iteration
 
 __version__ = "0.1.0"
 
+# The estimators are left out, so that a star import does not need scikit-learn.
 __all__ = [
-    "ConvergenceWarning",
-    "Counts",
-    "Iteration",
-    "Model",
-    "RankWarning",
-    "SeparationWarning",
-    "fit",
-    "get_include",
-    "hessian",
-    "nll",
-    "nll_and_gradient",
-    "show_config",
-    "special",
-]
+    "ConvergenceWarning", "Counts", "CrossValidation", "Iteration", "Model", "Models", "Path",
+    "RankWarning", "SeparationWarning", "Summary", "fit", "fit_cv", "fit_many", "fit_path",
+    "fit_stream", "get_include", "hessian", "load", "nll", "nll_and_gradient", "show_config",
+]  # fmt: skip
 
-# These load on first use, most of them because they need an optional package.
+# Names load on first use, so a program pays only for the parts that it calls.
 _SUBMODULES = ("dask", "plot", "reference")
-_ELSEWHERE = {
-    "CrossValidation": "._api.cv",
-    "LogisticRegression": "._sklearn.estimator",
-    "LogisticRegressionCV": "._sklearn.estimator_cv",
-    "Models": "._api.models",
-    "Path": "._api.path",
-    "Summary": "._api.summary",
-    "fit_cv": "._api.cv",
-    "fit_many": "._api.many",
-    "fit_path": "._api.path",
-    "fit_stream": "._api.stream",
-    "load": "._api.archive",
+_HOMES = {
+    name: module
+    for module, names in {
+        "._api.archive": "load",
+        "._api.config": "get_include show_config",
+        "._api.cv": "CrossValidation fit_cv",
+        "._api.fit": "fit",
+        "._api.likelihood": "hessian nll nll_and_gradient",
+        "._api.many": "fit_many",
+        "._api.model": "Model",
+        "._api.models": "Models",
+        "._api.path": "Path fit_path",
+        "._api.stream": "fit_stream",
+        "._api.summary": "Summary",
+        "._data.targets": "Counts",
+        "._sklearn.estimator": "LogisticRegression",
+        "._sklearn.estimator_cv": "LogisticRegressionCV",
+        "._solvers.driver": "Iteration",
+    }.items()
+    for name in names.split()
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return import_module(f".{name}", __name__)
-    if name in _ELSEWHERE:
-        globals()[name] = getattr(import_module(_ELSEWHERE[name], __name__), name)
-        return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

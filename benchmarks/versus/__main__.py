@@ -13,17 +13,19 @@ from typing import Any
 from ..machine import let_blas_settle
 from . import Comparison
 
-BUDGET = 0.4  # Seconds of repeats for each entrant.
+BUDGET = 0.25  # Seconds of repeats for each entrant.
 
 
 def timed(run: Callable[[], Any]) -> tuple[float, Any]:
     """The median time and the result. A quick first call is a warm-up, and a slow one counts."""
     let_blas_settle()
     times: list[float] = []
-    while not times or (times[0] < 3 and (len(times) < 2 or sum(times[1:]) < BUDGET)):
+    spent = 0.0
+    while not times or (times[0] < 3 and spent < BUDGET and len(times) < 5000):
         start = time.perf_counter()
         result = run()
         times.append(time.perf_counter() - start)
+        spent += times[-1] * (len(times) > 1)
     # A rival in another process reports its own time, without that of starting it.
     return getattr(result, "seconds", statistics.median(times[1:] or times)), result
 

@@ -12,6 +12,8 @@ from .design import Design, Sparse
 from .matrices import require_columns
 from .schema import Schema
 
+FEW_ROWS = 20_000  # Up to here, pandas copies a column faster than it hands one over.
+
 
 class Factor(NamedTuple):
     """A categorical column. A code of -1 is a missing value, and some values may be unused."""
@@ -114,6 +116,12 @@ def read_table(table: Any, known: Schema | None, unseen: str) -> tuple[Design, S
         names = known.names
         if missing := [name for name in names if name not in columns]:
             raise ValueError(f"X lacks columns that the model has: {missing}.")
+
+    if len(frame) <= FEW_ROWS and not (known and known.levels) and names == tuple(columns):
+        dtypes = set(table.dtypes) if frame.implementation.is_pandas() else ()
+        if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            matrix = table.to_numpy(np.result_type(*dtypes))
+            return Design(len(matrix), (matrix,)), known or Schema(len(names), names)
 
     numeric, factors = [], {}
     for index, name in enumerate(names):

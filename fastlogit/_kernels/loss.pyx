@@ -14,6 +14,7 @@ from .reader cimport (
     open_reader,
     open_totals,
     pack,
+    prefetch_rest,
     read_block,
     write_scores,
 )
@@ -153,6 +154,8 @@ cdef int accumulate(
     while first < stop:
         read_block(reader, first, stop)
         write_scores(reader, &work.coef, False, block.scores)
+        if not (sums.gradient or sums.second or step):
+            prefetch_rest(reader)
         for i in range(work.models):
             add_offset(reader, y[i].offset, y.width, block[i].scores)
             load_response(reader, &y[i], &block[i])

@@ -116,8 +116,8 @@ cdef void assemble(
 ) noexcept nogil:
     """The penalised Hessian, from the loss's triangles. With one class they may be one array.
 
-    Only the upper triangle is filled for a smooth problem. A little damping, which vanishes at
-    the optimum, keeps steps finite where badly fitted rows have slope and no curvature.
+    Only the upper triangle is filled for a smooth problem. Badly fitted rows have slope and no
+    curvature, so the diagonal is raised where a step would promise several times `value`.
     """
     cdef double excess
     cdef Py_ssize_t width = terms.width, n = terms.size * width, i, j, k
@@ -126,7 +126,9 @@ cdef void assemble(
     for j in range(terms.size):
         for i in range(j * width, (j + 1) * width):
             excess = max(0, fabs(gradient[i]) - (terms.l1[j] if terms.l1 else 0))
-            hessian[i * n + i] += terms.l2[j] + (1e-3 * excess / value * excess if value else 0)
+            hessian[i * n + i] += terms.l2[j]
+            if value:
+                hessian[i * n + i] = max(hessian[i * n + i], 0.1 * excess / value * excess)
         if terms.shiftable and terms.shiftable[j]:
             fix_shift(hessian + j * width * (n + 1), n, width, 1, terms.l2[j])
         elif width > 1 and terms.l1:  # The shift matters here, but rounding must not drive it.

@@ -12,6 +12,7 @@ from .reader cimport (
     flops_per_row,
     open_reader,
     pack,
+    prefetch_rest,
     read_block,
     write_scores,
 )
@@ -34,7 +35,7 @@ from .storage cimport Matrix, Storage, buffer_of, doubles
 cnp.import_array()
 
 cdef enum:
-    FEW = 1024  # Scores that fit on the stack.
+    FEW = 8192  # Scores that fit on the stack.
 
 
 cpdef enum Output:
@@ -103,11 +104,11 @@ def predict_few(X, coef, intercept, int kind):
     cdef Py_ssize_t rows = cnp.PyArray_DIM(X, 0), columns = cnp.PyArray_DIM(X, 1)
     cdef Py_ssize_t width = cnp.PyArray_DIM(coef, 0), ld = padded(rows)
     if not (
-        0 < ld * width <= FEW and rows * columns * width <= 200 * FEW
+        0 < ld * width and ld * max(width, 2) <= FEW and rows * columns * width <= 25 * FEW
         and cnp.PyArray_DIM(coef, 1) == columns and cnp.PyArray_DIM(intercept, 0) == width
     ):
         return None
-    cdef double z[2 * FEW]
+    cdef double z[FEW]
     cdef Reader reader
     cdef fl_matrix lines = matrix_of(cnp.PyArray_DATA(X), rows, columns, columns)
     reader.ops, reader.first, reader.rows, reader.ld = primitives(False), 0, rows, ld
@@ -157,6 +158,7 @@ def predict(
             while start < stop:
                 read_block(&reader, start, stop)
                 write_scores(&reader, &coef, kind == SQUARED_SCORES, z)
+                prefetch_rest(&reader)
                 add_offset(&reader, offsets, width, z)
                 finite &= all_finite(z, reader.rows)  # A bad cell spoils every class's score.
                 write_block(&reader, z, width, kind, result)

@@ -34,6 +34,7 @@ cdef int open_reader(
 ) except -1 nogil
 cdef void *allocate_lines(Reader *reader, Scratch *scratch, Py_ssize_t lines) except NULL nogil
 cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
+cdef void prefetch_rest(Reader *reader) noexcept nogil
 
 cdef int pack(
     Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t width

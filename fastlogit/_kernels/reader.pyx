@@ -16,6 +16,9 @@ from .simd cimport (
     primitives,
 )
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void *)
+
 
 cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t width, bint for_gram) noexcept nogil:
     """Enough rows to spread a product's fixed costs, and few enough to stay in cache."""
@@ -119,6 +122,15 @@ cdef void aim_prefetch(Reader *reader) noexcept nogil:
         reader.dense.next_stride = reader.rows * panel.line_stride
     else:
         reader.dense.next = NULL
+
+
+cdef void prefetch_rest(Reader *reader) noexcept nogil:
+    """The half of the next block that a second product would have fetched."""
+    cdef fl_matrix *x = &reader.dense
+    cdef Py_ssize_t size = x.length * reader.ops.item_size, line, byte
+    for line in range(x.lines if reader.X.dense and x.next else 0):
+        for byte from size // 2 <= byte < size by 64:
+            prefetch(x.next + line * x.next_stride + byte)
 
 
 cdef int pack(

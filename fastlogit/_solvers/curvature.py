@@ -62,6 +62,7 @@ class Curvature:
         self.built_at = objective.n_passes
         self.time_building = 0.0
         self.is_stale = False
+        self.is_eager = False  # Whether to rebuild at every step that moves a score far.
         self.norm: np.ndarray | None = None
         self.gaps: list[tuple[int, float]] = []  # (passes so far, gap) since the last build.
 
@@ -90,12 +91,15 @@ class Curvature:
         """For the next point. `near` says that the fit may end there, so it must be audited."""
         self.planned = self._plan(goal)
         sketch = self.planned and self._sketch(self.planned)
-        return Request(movement=near, diagonal=near or sketch is not None, sketch=sketch)
+        return Request(
+            movement=near or self.is_eager, diagonal=near or sketch is not None, sketch=sketch
+        )
 
     def update(self, point: Point) -> bool:
         """Takes in a new point, and returns whether the preconditioner changed."""
-        self.value = point.value
+        self.value, self.movement = point.value, point.movement
         if not self.builds and point.sums.diagonal is not None:
+            self.is_cold = not point.theta[1:].any()
             self.first_seen = point.theta, point.sums.diagonal.sum(axis=1)
         elif point.length < 0.3 and self.is_whole and self.recipe.time < 4 * self.recipes.iteration:
             self.planned = self.planned or self.recipes.next(self.recipe, 0, 16)  # It met a wall.
@@ -126,6 +130,9 @@ class Curvature:
             self.objective.single_sketches, sketch = False, None
         if 0 < pivot < SINGLE_PASS_PIVOT:
             self.objective.single = False
+        if not self.builds and self.sample is None and recalled is None and self.is_cold:
+            # Outliers that are followed from the start keep some curvature, and make no walls.
+            self.is_eager = recipe.structure != DIAGONAL and self._has_spikes
         self.recipe, self.sample, self.gaps, self.is_stale = recipe, None, [], False
         self.builds, self.built_at = self.builds + 1, self.objective.n_passes
         self.time_building += recipe.time
@@ -215,6 +222,7 @@ class Curvature:
         ):
             request = Request(diagonal=not self.is_whole, sketch=sketch._replace(fraction=1))
             return self.sample.evaluate(point.theta, None, request, single or sketch.single)
+        self.sample = None
         return self.objective.evaluate(point.theta, Request(diagonal=True, sketch=sketch)).sums
 
     def _diagonal(self, sample: Batch, theta: np.ndarray) -> Any:
@@ -247,6 +255,9 @@ class Curvature:
             whole = recipes.least(WHOLE)
             if whole.time < 20 * budget and self._has_spikes:
                 return recipes.best(WHOLE, budget, 16)
+        is_cheap = self.is_whole and self.recipe.time < 8 * recipes.iteration
+        if self.is_eager and is_cheap and self.movement > 0.3 and not self.is_stale:
+            return self.recipe
         if self.is_stale:
             return recipes.next(self.recipe, budget, 16)
         if len(self.gaps) < 2 or 1.5 * spent < self.recipe.time:

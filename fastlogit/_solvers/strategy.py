@@ -19,11 +19,12 @@ from .directions import LBFGS, GradientDescent, Newton, NewtonCG, Solver
 from .driver import Control, Iteration, Solution, minimise
 from .proximal import ProximalQuasiNewton
 from .recipes import DIAGONAL, SHARED, WHOLE, Recipes
+from .row_space import start_in_row_space
 from .working_set import needs_working_set, solve_on_working_sets
 
 SOLVERS = ("auto", "gd", "lbfgs", "newton", "newton-cg")
 PATIENCE = 300  # Quasi-Newton iterations after which `auto` turns to Newton's method.
-CHEAP = 8  # Exact Hessians that cost fewer iterations than this are the answer to trouble.
+CHEAP = 8  # Exact Hessians that cost fewer iterations than this are worth it on a stream.
 SMALL = 250_000  # Nanoseconds for an iteration, below which Python would be the main cost.
 
 
@@ -101,6 +102,8 @@ def _solve_large(
     if shape.overhead and newton < CHEAP:  # Exact Hessians ride on reads that are paid for anyway.
         return minimise(objective, Newton(objective), start, control)
 
+    if start is None and name == "auto" and shape.columns > shape.rows:
+        start = start_in_row_space(objective, control.goal(False), _solve)
     curvature, is_sampled = _first_curvature(objective, recipes, start is None, sampling)
     if is_sampled and curvature.sample is not None:
         start = _fit_sample(objective, curvature.sample)
@@ -108,13 +111,15 @@ def _solve_large(
     watch = _Watch(objective, control, sample_rows, newton, name == "auto")
     solution = minimise(objective, _solver(name, curvature), start, control, watch)
     if watch.is_misled:
-        if newton < CHEAP:
-            return minimise(objective, Newton(objective), None, control)
         return _solve_large(objective, name, None, control, sampling=False)
     if name != "auto" or solution.status != "stalled":
         return solution
     if newton < PATIENCE:
-        return minimise(objective, Newton(objective), solution.theta, control)
+        # Many refused steps mean walls, which Newton avoids only if it starts afresh.
+        is_walled = objective.n_passes > 3 * watch.iterations
+        return minimise(
+            objective, Newton(objective), None if is_walled else solution.theta, control
+        )
     curvature = Curvature(objective, recipes, curvature.recipe)
     return minimise(objective, _solver("newton-cg", curvature), solution.theta, control)
 
@@ -155,20 +160,14 @@ class _Watch:
     is_auto: bool
     is_misled: bool = False
     iterations: int = 0
-    setbacks: int = 0
 
     def __call__(self, point: Point, gap: float) -> bool:
         self.iterations += 1
-        if self.sample_rows and self.iterations <= 2:
+        if self.sample_rows and self.iterations <= 5:
             # Rows that the sample lacks may be badly wrong, with no curvature to lead them back.
             weight = self.objective.data.class_weights.sum() / self.sample_rows
-            self.is_misled = (
-                point.length < 0.05 or gap > 30 * weight * self.objective.shape.unknowns
-            )
-        self.setbacks += point.length < 0.3 or (0.5 < point.movement < math.inf)
-        is_slow = (
-            self.iterations + 3 * self.setbacks > 4 + 3 * self.newton and not self.control.rough
-        )
+            self.is_misled = point.length < 0.1 or gap > 30 * weight * self.objective.shape.unknowns
+        is_slow = self.objective.n_passes > 18 * self.newton and not self.control.rough
         return self.is_misled or is_slow or (self.is_auto and self.iterations > PATIENCE)
 
 

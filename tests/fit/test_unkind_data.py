@@ -107,3 +107,13 @@ def test_x_is_not_copied():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"reference": 0}])
+def test_far_more_columns_than_rows(classes, options):
+    X, y = draw(7, 40, 400, classes)
+    X[:, 0], X[:, 1], X[5] = X[:, 0] + 2000, X[:, 1] * 1e4, X[4]
+    model = fastlogit.fit(X, y, l2=1, **options)
+    expected = fastlogit.fit(X, y, l2=1, solver="newton", tol=1e-14, **options)
+    np.testing.assert_allclose(model.coef, expected.coef, atol=1e-7)
