@@ -8,7 +8,7 @@ NATIVE_SOURCES := $(shell find src_c -maxdepth 1 -type f) \
 # Where these pin OpenBLAS to an older processor, they would handicap what we compare with.
 NATIVE_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: test test-wheel test-install test-oldest test-arm demo lint dist sanitize clean \
+.PHONY: docs figures test test-wheel test-install test-oldest test-arm demo lint dist sanitize clean \
 	bench bench-peers bench-versus bench-compare bench-trials bench-history baseline
 
 test: .venv/.installed
@@ -68,7 +68,13 @@ bench: .venv/.installed
 bench-peers: .venv/.peers
 	$(NATIVE_BLAS) "$(BIN)/python" -m benchmarks.peers $(ARGS)
 
-bench-versus: .venv/.installed
+figures: .venv/.peers
+	"$(BIN)/python" -m benchmarks.figures $(ARGS)
+
+docs: .venv/.docs
+	"$(BIN)/mkdocs" build --strict
+
+bench-versus: .venv/.peers
 	$(NATIVE_BLAS) "$(BIN)/python" -m benchmarks.versus $(ARGS)
 
 BASE ?= HEAD
@@ -120,6 +126,6 @@ clean:
 	"$(BIN)/python" -m pip install --quiet -e ".[dev]"
 	touch $@
 
-.venv/.peers: pyproject.toml | .venv/.installed
-	"$(BIN)/python" -m pip install --quiet -e ".[dev,peers]"
+.venv/.peers .venv/.docs: .venv/.%: pyproject.toml | .venv/.installed
+	"$(BIN)/python" -m pip install --quiet -e ".[dev,$*]"
 	touch $@

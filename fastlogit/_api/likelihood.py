@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from .._data.matrices import as_numbers, read_design
 from .._data.targets import read_indices, read_offset, read_weights
-from .._kernels.linalg import unfold_pairs
+from .._kernels.linalg import all_finite, unfold_pairs
 from .._objective.batch import Batch
 from .._objective.costs import hessian_bytes, require_memory
 from .._objective.evaluation import Evaluation, Request, Sketch, Structure
+from .._objective.objective import PLAIN
 
 
 def nll(
@@ -49,8 +50,8 @@ def nll_and_gradient(
     offset: ArrayLike | None = None,
 ) -> tuple[float, np.ndarray, Any]:
     """`nll`, and its gradients in the shapes of `coef` and `intercept`, from one read of X."""
-    sums = _evaluate(X, y, coef, intercept, weights, offset, Request())
-    shape, by_class = np.shape(intercept), sums.gradient[0]
+    sums = _evaluate(X, y, coef, intercept, weights, offset, PLAIN)
+    shape, by_class = np.asarray(intercept).shape, sums.gradient[0]
     for_intercept = by_class if math.prod(shape) == len(by_class) else by_class.sum(keepdims=True)
     for_coef = np.ascontiguousarray(sums.gradient[1:].T).reshape(np.shape(coef))
     return sums.loss, for_coef, for_intercept.reshape(shape)[()]
@@ -94,11 +95,12 @@ def _evaluate(
 
     centre, _, is_moderate = design.find_frame(True) if design.is_single else (None, None, False)
     for single in (True, False) if is_moderate and centre is None else (False,):
-        sketch = request.sketch and request.sketch._replace(single=single)
+        if request.sketch:
+            request = request._replace(sketch=request.sketch._replace(single=single))
         with np.errstate(all="ignore"):
-            sums = batch.evaluate(theta, None, request._replace(sketch=sketch), single)
-            if math.isfinite(sums.loss + sums.gradient.sum()):
-                return sums
+            sums = batch.evaluate(theta, None, request, single)
+        if math.isfinite(sums.loss) and all_finite(sums.gradient):
+            return sums
     for name, values in (("coef", coef), ("intercept", intercept)):
         if not np.isfinite(values).all():
             raise ValueError(f"{name} must be finite.")

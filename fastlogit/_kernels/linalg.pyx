@@ -195,3 +195,12 @@ def unfold_pairs(cnp.ndarray pairs not None, Py_ssize_t width):
                             twin[i * n + j] = twin[j * n + i] = triangle[i * size + j]
                 triangle += size * size
     return matrix
+
+
+def all_finite(cnp.ndarray array not None):
+    cdef Py_ssize_t n = cnp.PyArray_SIZE(array), i
+    cdef const double *x = doubles(array, n)
+    for i in range(n):
+        if x[i] - x[i] != 0:
+            return False
+    return True

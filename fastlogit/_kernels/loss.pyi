@@ -35,6 +35,8 @@ class Rows:
         second: np.ndarray | None = None,
         hessian: np.ndarray | None = None,
         survey: tuple[np.ndarray, ...] | None = None,
+        shards: int = 1,
+        threads: int = 1,
     ) -> tuple[float, float]: ...
 
 def gram(

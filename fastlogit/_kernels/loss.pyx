@@ -3,6 +3,8 @@
 cimport numpy as cnp
 from libc.string cimport memset
 
+from .crew cimport share_out
+from .linalg cimport add_scaled
 from .reader cimport (
     add_gram,
     add_offset,
@@ -18,7 +20,7 @@ from .reader cimport (
     read_block,
     write_scores,
 )
-from .runtime cimport account, allocate, open_scratch, release
+from .runtime cimport account, allocate, allocate_doubles, open_scratch, release
 from .simd cimport FL_INT32, fl_primitives, fl_source, load_doubles, padded
 from .storage cimport buffer_of, doubles
 
@@ -191,6 +193,73 @@ cdef int accumulate(
     return 0
 
 
+cdef struct Job:
+    # Rows in `count` shards, of which the first adds straight into the result.
+    const Matrix *X
+    const Response *y
+    Py_ssize_t start, stop, count
+    bint single, failed
+    const double *theta
+    const double *step
+    const Survey *survey
+    Sums *sums
+
+
+cdef int read_shard(Job *job, Py_ssize_t index) except -1 nogil:
+    cdef Py_ssize_t length = padded((job.stop - job.start + job.count - 1) // job.count)
+    cdef Py_ssize_t start = min(job.start + index * length, job.stop)
+    cdef Py_ssize_t stop = min(start + length, job.stop)
+    cdef Sums *sums = &job.sums[index]
+    cdef Scratch scratch
+    cdef Pass work
+    open_scratch(&scratch)
+    try:
+        open_pass(&work, &scratch, job.X, job.y, stop - start, job.single, sums.hessian != NULL)
+        accumulate(&work, job.y, start, stop, job.theta, job.step, sums, job.survey)
+    finally:
+        release(&scratch)
+    return 0
+
+
+cdef void try_shard(void *job, Py_ssize_t index) noexcept nogil:
+    cdef bint done = False
+    try:
+        read_shard(<Job *>job, index)
+        done = True
+    finally:
+        (<Job *>job).failed |= not done
+
+
+cdef int read_shards(Job *job, int threads, Scratch *scratch) except -1 nogil:
+    """Adds the shards in order, whichever threads read them."""
+    cdef Py_ssize_t size = (1 + job.X.columns) * job.y.width, i, k
+    cdef Py_ssize_t[5] sizes = [
+        size, size, size, size, class_pairs(job.y.width) * (1 + job.X.columns) ** 2
+    ]
+    cdef Sums *result = job.sums
+    cdef double *room
+    job.sums = <Sums *>allocate(scratch, job.count * sizeof(Sums))
+    job.sums[0] = result[0]
+    for k in range(5):
+        if arrays_of(result)[k]:
+            room = allocate_doubles(scratch, (job.count - 1) * padded(sizes[k]))
+            for i in range(1, job.count):
+                arrays_of(&job.sums[i])[k] = room + (i - 1) * padded(sizes[k])
+    share_out(try_shard, job, job.count, threads)
+    result[0] = job.sums[0]
+    for i in range(1, job.count):
+        result.loss += job.sums[i].loss
+        result.movement = max(result.movement, job.sums[i].movement)
+        for k in range(5):
+            if arrays_of(result)[k]:
+                add_scaled(arrays_of(result)[k], 1, arrays_of(&job.sums[i])[k], sizes[k])
+    return 0
+
+
+cdef inline double **arrays_of(Sums *sums) noexcept nogil:
+    return &sums.gradient  # And the four that follow it.
+
+
 cdef int check_range(Storage design, Py_ssize_t start, Py_ssize_t stop) except -1:
     if design is None or not 0 <= start <= stop <= design.matrix.rows:
         raise ValueError(f"Rows {start} to {stop} are not all in X.")
@@ -218,10 +287,12 @@ cdef class Rows:
     def accumulate(
         self, Py_ssize_t start, Py_ssize_t stop, bint single, theta not None, step=None,
         gradient=None, product=None, first=None, second=None, hessian=None, survey=None,
+        int shards=1, int threads=1,
     ):
         """Adds rows [start, stop) to the given arrays, and returns (loss, movement).
 
         `survey` is (scale, norms, importance), and `single` asks for float32 arithmetic.
+        More than one shard is for brief work only, since it cannot be interrupted.
         """
         check_range(self.design, start, stop)
         cdef const Matrix *X = &self.design.matrix
@@ -242,18 +313,23 @@ cdef class Rows:
             shares.importance = <float *>buffer_of(
                 importance, cnp.NPY_FLOAT32, X.rows * (width if shares.by_class else 1)
             )
+        cdef Job job = Job(
+            X, &self.response, start, stop, max(shards, 1), single, False, coef, change, NULL, &sums
+        )
+        if surveying:
+            job.survey = &shares
         cdef Scratch scratch
-        cdef Pass work
         open_scratch(&scratch)
         try:
             with nogil:
-                open_pass(
-                    &work, &scratch, X, &self.response, stop - start, single, sums.hessian != NULL
-                )
-                accumulate(&work, &self.response, start, stop, coef, change, &sums,
-                           &shares if surveying else NULL)
+                if job.count == 1:
+                    read_shard(&job, 0)
+                else:
+                    read_shards(&job, threads, &scratch)
         finally:
             release(&scratch)
+        if job.failed:
+            raise MemoryError("Could not allocate working memory.")
         return sums.loss, sums.movement
 
 

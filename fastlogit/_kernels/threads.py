@@ -1,4 +1,4 @@
-"""The one way in which work is spread over threads."""
+"""Spreads work over one pool of threads."""
 
 import operator
 import os
@@ -8,18 +8,21 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count, pairwise
 from typing import Any, Generic, TypeVar
 
+from . import crew
 from .runtime import current
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_THREADS = 256
+BRIEF = 800_000  # Nanoseconds of work, under which handing it over in Python costs too much.
 _pool: ThreadPoolExecutor
 
 
 def _reset_pool() -> None:
     global _pool
     _pool = ThreadPoolExecutor(MAX_THREADS, "fastlogit")  # Threads start on demand.
+    crew.reset()
 
 
 _reset_pool()
@@ -47,6 +50,23 @@ def shard_rows(
         return [(0, rows)]
     shards = min(1 << int(worthwhile).bit_length() - 1, MAX_THREADS)
     return list(pairwise([*(rows * i // shards // align * align for i in range(shards)), rows]))
+
+
+def brief_shards(nanoseconds: float, result_size: int, threads: int | None) -> tuple[int, int]:
+    """(shards, threads) for a kernel that shares out its own work, and summons its helpers."""
+    worthwhile = min((nanoseconds / 3000) ** 0.5, nanoseconds / (4 * result_size + 1))
+    if worthwhile < 2:
+        return 1, 1
+    shards = 1 << int(worthwhile).bit_length() - 1
+    threads = min(_usable(threads), shards)
+    for _ in range(crew.enlist(threads)):
+        _pool.submit(crew.linger)
+    return shards, threads
+
+
+def _usable(threads: int | None) -> int:
+    is_nested = getattr(current, "job", None) is not None
+    return 1 if is_nested else threads or default_threads()
 
 
 class _Job(Generic[Item, Result]):
@@ -87,13 +107,13 @@ def map_reduce(
     combine: Callable[[Any, Any], Any] = operator.iadd,
 ) -> Result:
     """Combines function(item) over one or more items. The calling thread works too."""
-    nested = getattr(current, "job", None) is not None
-    threads = 1 if len(items) == 1 or nested else threads or default_threads()
+    threads = 1 if len(items) == 1 else _usable(threads)
     if threads == 1:
         total = function(items[0])
         for item in items[1:]:
             total = combine(total, function(item))
         return total
+    crew.dismiss()
     job = _Job(function, items, combine)
     try:
         helpers = [_pool.submit(job.work) for _ in range(min(threads, len(items)) - 1)]

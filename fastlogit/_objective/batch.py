@@ -14,7 +14,7 @@ from .._data.schema import Schema
 from .._data.targets import class_totals
 from .._kernels.loss import Rows, gram
 from .._kernels.sampling import draw, expected_draws
-from .._kernels.threads import map_reduce, shard_rows
+from .._kernels.threads import BRIEF, brief_shards, map_reduce, shard_rows
 from .costs import Shape
 from .evaluation import Evaluation, Request, Result, Sketch, Structure
 
@@ -161,7 +161,7 @@ class Batch(Rows):
             time += shape.rows * shape.pairs * shape.gram_time(single)
             size += shape.pairs * shape.size**2
 
-        def read_shard(rows: tuple[int, int]) -> Evaluation:
+        def read_shard(rows: tuple[int, int], team: tuple[int, int] = (1, 1)) -> Evaluation:
             total = np.zeros(theta.shape)
             first = np.zeros(theta.shape) if centring else None
             diagonal = np.zeros(theta.shape) if centring or request.diagonal else None
@@ -169,10 +169,12 @@ class Batch(Rows):
             gradient = total if request.gradient and not request.product else None
             product = total if request.product else None
             loss, movement = self.accumulate(
-                *rows, single, theta, step, gradient, product, first, diagonal, pairs, survey
+                *rows, single, theta, step, gradient, product, first, diagonal, pairs, survey, *team
             )
             return Evaluation(loss, movement, total, first, diagonal, pairs)
 
+        if time < BRIEF:
+            return read_shard((0, shape.rows), brief_shards(time, size, self.threads))
         return map_reduce(read_shard, shard_rows(shape.rows, time, size), self.threads)
 
 

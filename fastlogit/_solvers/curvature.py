@@ -62,6 +62,7 @@ class Curvature:
         self.built_at = objective.n_passes
         self.time_building = 0.0
         self.is_stale = False
+        self.is_blind = False  # Whether the sketch has no curvature in some direction.
         self.is_eager = False  # Whether to rebuild at every step that moves a score far.
         self.norm: np.ndarray | None = None
         self.gaps: list[tuple[int, float]] = []  # (passes so far, gap) since the last build.
@@ -134,6 +135,7 @@ class Curvature:
             # Outliers that are followed from the start keep some curvature, and make no walls.
             self.is_eager = recipe.structure != DIAGONAL and self._has_spikes
         self.recipe, self.sample, self.gaps, self.is_stale = recipe, None, [], False
+        self.is_blind = pivot == 0 and sketch.fraction < 1 and self.objective.penalty.is_smooth
         self.builds, self.built_at = self.builds + 1, self.objective.n_passes
         self.time_building += recipe.time
         self.value_at_build = point.value
@@ -159,6 +161,9 @@ class Curvature:
             worst = float(np.max(then / now, where=slope != 0, initial=1))
             hidden, seen = float((slope / now * slope).sum()), float((slope / then * slope).sum())
         doubt = hidden / seen if hidden > seen > 0 else 1.0
+        if self.is_blind:
+            self.is_stale = True
+            return math.inf, worst
         if not self.is_whole:
             self.is_stale |= doubt > 30
             return doubt * (1e6 if self._has_spikes else 1), worst
@@ -166,11 +171,11 @@ class Curvature:
         # A small pivot may be a direction that rests on a few rows. A sketch overweights them,
         # and without a penalty their curvature may since have vanished.
         support = self.preconditioner.smallest_pivot * rows
-        doubt *= min(max(20 / max(support, 1e-9), 1), self.objective.shape.rows / rows)
+        excess = min(max(20 / max(support, 1e-9), 1), self.objective.shape.rows / rows)
         if worst > 10 or (support < 20 and len(self.gaps) > 2 and penalty.unpenalised()[1:].any()):
             self.is_stale = True
             return math.inf, worst
-        return doubt, worst
+        return doubt * excess, worst * excess
 
     @cached_property
     def _has_spikes(self) -> bool:
@@ -240,12 +245,14 @@ class Curvature:
         return 1 / np.maximum(totals, 1e-30 if self.objective.single else 1e-290)
 
     def _build(self, sketch: Sketch, sums: Evaluation, point: Point) -> Preconditioner:
-        penalty = self.objective.penalty
+        penalty, is_partial = self.objective.penalty, sketch.fraction < 1
         if sketch.structure == DIAGONAL:
             return Diagonal(sums, penalty, self.objective.exclusive_runs)
         if sketch.structure in (SHARED, BLOCKS):
-            return Blocks(sums, penalty, self.objective.data.threads)
-        return Whole(sums, penalty, point, factorised=penalty.is_smooth or sketch.single)
+            return Blocks(sums, penalty, self.objective.data.threads, is_partial)
+        return Whole(
+            sums, penalty, point, factorised=penalty.is_smooth or sketch.single, dropping=is_partial
+        )
 
     def _plan(self, goal: float) -> Recipe | None:
         recipes, passes = self.recipes, self.objective.n_passes
@@ -258,6 +265,8 @@ class Curvature:
         is_cheap = self.is_whole and self.recipe.time < 8 * recipes.iteration
         if self.is_eager and is_cheap and self.movement > 0.3 and not self.is_stale:
             return self.recipe
+        if self.is_stale and self.is_blind:
+            return recipes.make(self.recipe.structure, 8 * self.recipe.rows)
         if self.is_stale:
             return recipes.next(self.recipe, budget, 16)
         if len(self.gaps) < 2 or 1.5 * spent < self.recipe.time:

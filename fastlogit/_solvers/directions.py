@@ -14,7 +14,7 @@ from .._objective.costs import hessian_bytes, require_memory
 from .._objective.evaluation import Request, Sketch, Structure
 from .._objective.objective import Objective, Point
 from .curvature import Curvature
-from .preconditioners import Diagonal, Whole
+from .preconditioners import Diagonal, Preconditioner, Whole
 
 
 class Proposal(NamedTuple):
@@ -27,6 +27,7 @@ class Proposal(NamedTuple):
 
 class Solver:
     is_exact = False  # Whether its steps converge quadratically.
+    preconditioner: Preconditioner  # Behind the last proposal.
 
     def first_request(self, theta: np.ndarray) -> Request:
         raise NotImplementedError
@@ -66,6 +67,7 @@ class Newton(Solver):
         if sums.hessian is None:
             sums = self.objective.evaluate(point.theta, self.request(goal, True)).sums
         hessian, sums.hessian = Whole(sums, penalty, point, factorised=penalty.is_smooth), None
+        self.preconditioner = hessian
         if not penalty.is_smooth:
             step, gap = minimise_model(
                 penalty, hessian.matrix, point.gradient, point.theta, 100 * goal
@@ -102,7 +104,8 @@ class Preconditioned(Solver):
         step, gap = self.direction(point, rebuilt, goal)
         self.gaps.append(gap)
         curvature.note(gap)
-        preconditioner, is_smooth = curvature.preconditioner, self.objective.penalty.is_smooth
+        preconditioner = self.preconditioner = curvature.preconditioner
+        is_smooth = self.objective.penalty.is_smooth
         if isinstance(preconditioner, Whole):
             expected = min(gap, curvature.gap_after_step(point))
             forecast = gap / 4

@@ -87,6 +87,11 @@ def minimise(
         fruitless, least_gap = (0, gap) if gap < least_gap else (fruitless + 1, least_gap)
         enough = max(control.tol, 1e-13) if fruitless > 5 or failures else tol
         if has_converged(bound, value, movement, enough):
+            # A long step may have carried separated rows past the last trace of their curvature.
+            is_judged = penalty.is_smooth and not control.rough
+            flat = solver.preconditioner.flat_part(point.theta) if is_judged else None
+            if flat is not None and (features := separating_features(objective, flat, proof=True)):
+                return Solution(point.theta, value, "separated", features)
             return Solution(
                 penalty.advance(point.theta, step), value - min(gap, bound), "converged"
             )

@@ -1,4 +1,8 @@
-"""Approximations M of the penalised Hessian. Each can solve M x = g."""
+"""Approximations M of the penalised Hessian. Each can solve M x = g.
+
+A sketch may miss the rows behind some direction. With `dropping` it then takes no step that way,
+and not a huge one.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +25,18 @@ class Preconditioner:
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
+    def flat_part(self, theta: np.ndarray) -> np.ndarray | None:
+        """The part of `theta` that lies in directions with no curvature, if there are any."""
+        if self.smallest_pivot > 1e-9:
+            return None
+        weighted = self.diagonal * theta
+        weighted -= weighted.mean(axis=1, keepdims=True) * (theta.shape[1] > 1)
+        flat = self.solve(weighted)  # One step of inverse iteration.
+        size = (self.diagonal * flat * flat).sum()
+        flat *= (weighted * flat).sum() / size if size > 0 else 0
+        is_saturated = (self.diagonal == 0).any(axis=1, keepdims=True)
+        return np.where(is_saturated, theta, 0 if theta[is_saturated[:, 0]].any() else flat)
+
 
 class Diagonal(Preconditioner):
     def __init__(self, sums: Evaluation, penalty: Penalty, runs: np.ndarray) -> None:
@@ -35,7 +51,9 @@ class Diagonal(Preconditioner):
 class Blocks(Preconditioner):
     """Ignores the coupling between classes. A single block is shared, at each class's scale."""
 
-    def __init__(self, sums: Evaluation, penalty: Penalty, threads: int | None) -> None:
+    def __init__(
+        self, sums: Evaluation, penalty: Penalty, threads: int | None, dropping: bool
+    ) -> None:
         self.penalty, self.factors, self.scales = penalty, sums.hessian, 1.0
         self.diagonal = self.factors.diagonal(axis1=1, axis2=2).T.copy()
         pinned = np.zeros(penalty.shape, bool) if penalty.pinned is None else penalty.pinned
@@ -50,7 +68,7 @@ class Blocks(Preconditioner):
             block, held = self.factors[k], np.flatnonzero(pinned[:, k])
             block[held] = block[:, held] = 0
             block.flat[:: len(block) + 1] += penalty.l2 + pinned[:, k]
-            return cholesky(block)
+            return cholesky(block, dropping)
 
         threads = threads if self.factors.size > 100_000 else 1
         self.smallest_pivot = map_reduce(factorise, range(len(self.factors)), threads, min)
@@ -64,7 +82,14 @@ class Blocks(Preconditioner):
 
 
 class Whole(Preconditioner):
-    def __init__(self, sums: Evaluation, penalty: Penalty, point: Point, factorised: bool) -> None:
+    def __init__(
+        self,
+        sums: Evaluation,
+        penalty: Penalty,
+        point: Point,
+        factorised: bool,
+        dropping: bool = False,
+    ) -> None:
         width = penalty.shape[1]
         own_pairs = [k * width - k * (k - 1) // 2 for k in range(width)]
         self.penalty = penalty
@@ -72,7 +97,7 @@ class Whole(Preconditioner):
         self.matrix = penalty.assemble(sums.hessian, point.gradient, point.value)
         if factorised:
             self.factor = self.matrix if penalty.is_smooth else self.matrix.copy()
-            self.smallest_pivot = cholesky(self.factor)
+            self.smallest_pivot = cholesky(self.factor, dropping)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         solved = gradient.copy()

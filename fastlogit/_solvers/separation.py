@@ -46,7 +46,8 @@ def _trimmed(direction: np.ndarray, extents: np.ndarray) -> tuple[np.ndarray, np
     """Without what is left of the part that converges. Also, each feature's effect on a score."""
     spread = abs(direction[:, 0]) if direction.shape[1] == 1 else np.ptp(direction, axis=1)
     effects = spread * extents
-    return np.where(effects[:, None] < 1e-5 * max(effects.max(), 1), 0, direction), effects
+    size = max(effects.max(), 1)
+    return np.where(effects[:, None] < 1e-5 * size, 0, direction / size), effects
 
 
 def _count_rows(batch: Batch, direction: np.ndarray) -> np.ndarray:

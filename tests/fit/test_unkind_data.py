@@ -56,10 +56,13 @@ def test_a_flag_that_one_class_owns_is_named(n, classes, store):
         assert fastlogit.fit(store(X), y).status == "separated"
 
 
-def test_a_separated_baseline_is_found():
-    X, y = draw(2, 50_000, 12)
-    level = np.arange(50_000) % 3
-    level[np.flatnonzero(y == 0)[:5]] = 3
+@pytest.mark.parametrize("n", [6000, 50_000])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("rows", [1, 5, 40])
+def test_a_separated_baseline_is_found(n, classes, rows):
+    X, y = draw(2, n, 12, classes)
+    level = np.arange(n) % 3
+    level[np.random.default_rng(rows).choice(np.flatnonzero(y == 0), rows)] = 3
     with pytest.warns(fastlogit.SeparationWarning, match="x1[234], x1[234], x1[234]:"):
         fastlogit.fit(np.column_stack([X, np.eye(4)[level, :3]]), y)
 

@@ -58,7 +58,7 @@ def test_same_optimum(classes, options):
     [
         {},
         {"use_legacy_attributes": False},
-        {"l1_ratios": (0,), "scoring": "f1_macro"},
+        {"l1_ratios": (0,), "scoring": "balanced_accuracy"},
         {"refit": False, "scoring": "neg_log_loss"},
         {"class_weight": "balanced", "fit_intercept": False},
     ],
