@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/performance.md"
 SEED = "11"
 SECTIONS = {
-    "peers": f"benchmarks.peers --seed {SEED} --limit 20 --chart docs/images/peers.svg",
+    "peers": "benchmarks.peers --seed 23 --limit 20 --chart docs/images/peers.svg",
     "kernels": "pytest benchmarks -q --benchmark-quiet -k nll_and_gradient",
     "workflows": "benchmarks.versus penalties batch inference distributed",
     "stream": "benchmarks.big_stream",

@@ -22,6 +22,9 @@ def main() -> int:
     parser.add_argument("--limit", type=float, default=120, help="seconds allowed for one fit")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups in this SVG or PNG file")
     parser.add_argument("--table", type=Path, help="also write the Markdown table to this file")
+    parser.add_argument(
+        "--survey", action="store_true", help="try every peer, not the known fastest"
+    )
     args = parser.parse_args()
     if unknown := set(args.names) - set(WORKLOADS):
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
@@ -31,7 +34,7 @@ def main() -> int:
     os.environ.pop("OPENBLAS_CORETYPE", None)
     os.environ.pop("OPENBLAS_L2_SIZE", None)
 
-    outcomes = [race(name, args.seed, args.limit) for name in args.names or WORKLOADS]
+    outcomes = [race(name, args.seed, args.limit, args.survey) for name in args.names or WORKLOADS]
     print(table(outcomes), end="")
     if args.table:
         args.table.write_text(table(outcomes))

@@ -1,5 +1,6 @@
 """One workload's race: fastlogit at its defaults, each peer at its loosest accurate tolerance."""
 
+import json
 import pickle
 import sys
 import tempfile
@@ -18,6 +19,8 @@ from benchmarks.peers.workloads import WORKLOADS
 ACCURACY = 1e-6
 TOLERANCES = [10 ** (-step / 2) for step in range(2, 25)]
 REPEAT_SECONDS = 1.5
+# For each workload, the winners of a survey of all the peers, and the tolerances that they needed.
+FASTEST = json.loads(Path(__file__).with_name("fastest.json").read_text())
 
 
 class Outcome(NamedTuple):
@@ -34,7 +37,7 @@ class Outcome(NamedTuple):
         return self.peer.seconds / self.ours.seconds if self.ours and self.peer else None
 
 
-def race(workload: str, seed: int, limit: float) -> Outcome:
+def race(workload: str, seed: int, limit: float, survey: bool) -> Outcome:
     problem = WORKLOADS[workload](np.random.default_rng(seed))
     best = optimum(problem)
     promised = min(ACCURACY, 0.01 / len(problem.y))
@@ -44,8 +47,14 @@ def race(workload: str, seed: int, limit: float) -> Outcome:
         file.write_bytes(pickle.dumps(problem))
         ours = _time_to_reach(best * (1 + promised), "fastlogit", [0.0], file, limit)
         fastest = None
-        for name in rivals(problem):
-            timing = _time_to_reach(best * (1 + ACCURACY), name, TOLERANCES, file, limit)
+        peers = dict.fromkeys(rivals(problem), 1.0)
+        if not survey:
+            peers = {
+                name: tol for name, tol in FASTEST.get(workload, {}).items() if name in peers
+            } or peers
+        for name, needed in peers.items():
+            tolerances = [tol for tol in TOLERANCES if tol <= 4 * needed]
+            timing = _time_to_reach(best * (1 + ACCURACY), name, tolerances, file, limit)
             if timing and (fastest is None or timing.seconds < fastest.seconds):
                 fastest = timing
                 limit = min(limit, max(1.5 * timing.seconds, 0.5))  # Slower ones cannot win.

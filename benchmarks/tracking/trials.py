@@ -9,7 +9,7 @@ from benchmarks.tracking.builds import build, working_tree
 from benchmarks.tracking.compare import compare, slower
 
 PLANT = """
-def nll(*arguments, _nll=nll):
+def nll(*arguments, _nll=__getattr__("nll")):
     from time import perf_counter
 
     start = perf_counter()

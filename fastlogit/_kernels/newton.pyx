@@ -42,7 +42,8 @@ cdef int evaluate(Search *s, const double *theta, const double *step, bint hessi
         sums.hessian = s.pairs
         memset(s.pairs, 0, class_pairs(s.y.width) * s.terms.size * s.terms.size * sizeof(double))
     accumulate(&s.work, s.y, s.start, s.stop, theta, step, &sums, NULL)
-    s.value, s.movement = sums.loss + penalise(s.terms, theta, s.gradient), sums.movement
+    s.value = sums.loss + penalise(s.terms, theta, s.gradient)
+    s.movement = sums.movement if step else INFINITY
     s.passes += 1
     return 0
 
@@ -54,12 +55,13 @@ cdef int search_line(Search *s, double *theta, bint hessian, double noise) excep
     cdef Line line
     cdef Py_ssize_t i
     open_line(&line, s.value, dot(s.gradient, s.step, s.n) + corners, noise)
+    cdef bint is_near = -line.start.slope < 2e-3 * s.value  # Until then, movement decides nothing.
     while verdict == RETRY:
         for i in range(s.n):
             s.trial[i] = line.length * s.step[i]
         above = line.length * corners - l1_change(s.terms, theta, s.trial)
         advance(s.terms, theta, s.trial, s.trial)
-        evaluate(s, s.trial, s.step, hessian)
+        evaluate(s, s.trial, s.step if is_near else NULL, hessian)
         verdict = judge(&line, s.value + above, dot(s.gradient, s.step, s.n) + corners)
     if verdict == ACCEPT:
         memcpy(theta, s.trial, s.n * sizeof(double))
@@ -87,7 +89,6 @@ cdef int newton(
         scratch, class_pairs(y.width) * terms.size * terms.size
     )
     evaluate(&s, theta, NULL, True)
-    s.movement = INFINITY
     outcome.converged, outcome.iterations = False, 0
 
     while outcome.iterations < min(settings.max_iter, MAX_ITERATIONS) and stalls < 3:

@@ -56,7 +56,9 @@ cdef int open_reader(
     # Short rows leave lanes empty, so it pays to turn them into columns.
     cdef bint is_narrow = X.dense * size <= 24 * (1 + min(width, 20))
     reader.by_column = for_gram or not reader.from_rows or is_narrow
-    reader.capacity = min(block_rows(reader, width, for_gram), padded(max(1, rows)))
+    cdef Py_ssize_t usual = block_rows(reader, width, for_gram)
+    reader.capacity = padded(max(1, rows)) if rows <= usual * (1 + for_gram) else usual
+    reader.first = -1
     reader.ld = reader.capacity + FL_PAD * (reader.capacity % 64 == 0)  # Spread over cache sets.
 
     cdef bint has_tile = reader.by_column and (reader.from_rows or not reader.in_place)
@@ -80,6 +82,8 @@ cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept
     cdef Py_ssize_t column = 0, i
     cdef char *tile = reader.column_tile + reader.ld * size
     cdef fl_source source
+    if reader.first == first and reader.rows == rows:  # A small problem's only block.
+        return
     reader.first, reader.rows = first, rows
 
     for i in range(X.n_panels):

@@ -29,6 +29,8 @@ from .estimator import LogisticRegression
 class LogisticRegressionCV(LinearClassifier):
     """A drop-in for scikit-learn's estimator, which chooses C by cross-validation.
 
+    It also has the parameters and attributes of `LogisticRegression`.
+
     Parameters
     ----------
     Cs : the values of C, or how many to space evenly on a log scale from 1e-4 to 1e4
@@ -37,12 +39,10 @@ class LogisticRegressionCV(LinearClassifier):
     scoring : a name, or a function of (estimator, X, y). By default accuracy.
     refit : whether to fit all the rows at the best C, and not average the folds' best fits
     use_legacy_attributes : False for the simpler shapes of scikit-learn 1.10
-    others : as in `LogisticRegression`
 
     Attributes
     ----------
     C_, Cs_, l1_ratio_, l1_ratios_, scores_, coefs_paths_, n_iter_ : as in scikit-learn
-    others : as in `LogisticRegression`
     """
 
     C_: Any

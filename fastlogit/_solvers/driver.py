@@ -14,7 +14,7 @@ from .._kernels.rules import LineSearch, Verdict, first_stretch, has_converged
 from .._objective.evaluation import Request
 from .._objective.objective import Objective, Point
 from .directions import Solver
-from .separation import separating_features
+from .separation import saturated_features, separating_features
 
 STALL = 1e-7  # A relative gap this small, while scores still move, may mean separation.
 
@@ -87,16 +87,14 @@ def minimise(
         fruitless, least_gap = (0, gap) if gap < least_gap else (fruitless + 1, least_gap)
         enough = max(control.tol, 1e-13) if fruitless > 5 or failures else tol
         if has_converged(bound, value, movement, enough):
-            # A long step may have carried separated rows past the last trace of their curvature.
-            is_judged = penalty.is_smooth and not control.rough
-            flat = solver.preconditioner.flat_part(point.theta) if is_judged else None
-            if flat is not None and (features := separating_features(objective, flat, proof=True)):
+            if not control.rough and (
+                features := saturated_features(objective, solver.preconditioner, point.theta)
+            ):
                 return Solution(point.theta, value, "separated", features)
-            return Solution(
-                penalty.advance(point.theta, step), value - min(gap, bound), "converged"
-            )
+            theta = penalty.advance(point.theta, step)
+            return Solution(theta, value - min(gap, bound), "converged")
 
-        is_stalled = gap <= STALL * value and 0.3 < movement < math.inf
+        is_stalled = gap <= STALL * value and 0.3 < point.movement < math.inf
         if (is_stalled or value < 1e-3 * mean_weight) and not control.rough:
             stalls, climb, objective.single = stalls + is_stalled, step, False
             for direction in (step, point.theta):
@@ -109,10 +107,8 @@ def minimise(
         if control.iterations_left and gives_way(point, gap):
             return Solution(point.theta, value, "stalled")
         if is_null:
-            step, is_null = (
-                step * first_stretch(gap, value, mean_weight * objective.shape.rows),
-                False,
-            )
+            step = step * first_stretch(gap, value, mean_weight * objective.shape.rows)
+            is_null = False
         shrinking = min(forecast / previous, 1) if 0 < previous < math.inf else 0.01
         is_slow = gap <= STALL * value and len(control.history) % 8 == 0
         near = not control.rough and (

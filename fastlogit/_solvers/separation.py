@@ -8,6 +8,7 @@ from .._data.targets import all_shares
 from .._kernels.predict import Output
 from .._objective.batch import Batch
 from .._objective.objective import Objective
+from .preconditioners import Preconditioner
 
 
 def separating_features(
@@ -40,6 +41,14 @@ def separating_features(
         return (0,)
     order = np.argsort(-effects, kind="stable")
     return tuple(int(j) for j in order if j and effects[j] >= 0.05 * largest)
+
+
+def saturated_features(
+    objective: Objective, preconditioner: Preconditioner, theta: np.ndarray
+) -> tuple[int, ...]:
+    """At an apparent optimum: a long step may have left separated rows with no curvature at all."""
+    flat = preconditioner.flat_part(theta) if objective.penalty.is_smooth else None
+    return () if flat is None else separating_features(objective, flat, proof=True)
 
 
 def _trimmed(direction: np.ndarray, extents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -99,14 +99,15 @@ def _solve_large(
         return solve_on_working_sets(objective, start, control, _solve)
 
     newton = recipes.newton_time() / recipes.iteration if name == "auto" else math.inf
-    if shape.overhead and newton < CHEAP:  # Exact Hessians ride on reads that are paid for anyway.
+    if shape.overhead > 8 * shape.pass_time(False) and newton < CHEAP:
+        # Exact Hessians ride on reads that are paid for anyway.
         return minimise(objective, Newton(objective), start, control)
 
     if start is None and name == "auto" and shape.columns > shape.rows:
         start = start_in_row_space(objective, control.goal(False), _solve)
     curvature, is_sampled = _first_curvature(objective, recipes, start is None, sampling)
-    if is_sampled and curvature.sample is not None:
-        start = _fit_sample(objective, curvature.sample)
+    if is_sampled and curvature.sketcher.sample is not None:
+        start = _fit_sample(objective, curvature.sketcher.sample)
     sample_rows = curvature.recipe.rows if is_sampled else None
     watch = _Watch(objective, control, sample_rows, newton, name == "auto")
     solution = minimise(objective, _solver(name, curvature), start, control, watch)

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -156,3 +157,10 @@ def test_errors_survive_saving(options, tmp_path):
 def test_bad_shapes(change, message):
     with pytest.raises(ValueError, match=message):
         fastlogit.fit_many(*change(*stacked(3)))
+
+
+def test_format_1_loads():
+    models = fastlogit.load(Path(__file__).with_name("format_1.fastlogit"))  # Never rewrite it.
+    assert models.groups.tolist() == ["a", "b"]
+    proportions = [[1 / 4, 3 / 4], [1 / 2, 1 / 4]]
+    np.testing.assert_allclose(models.predict_proba([[0], [1]])[..., 1], proportions)
