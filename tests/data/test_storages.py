@@ -75,7 +75,7 @@ def test_wide_sparse_agrees_with_scikit_learn(classes):
     from sklearn.linear_model import LogisticRegression
 
     rng = np.random.default_rng(0)
-    X = sparse.random_array((3000, 20_000), density=0.002, rng=rng, format="csr")
+    X = sparse.random_array((3000, 20_000), density=0.002, random_state=rng, format="csr")
     y = (X @ rng.standard_normal((20_000, classes)) + rng.gumbel(size=(3000, classes))).argmax(1)
     model = fastlogit.fit(X, y, l2=0.1)
     other = LogisticRegression(C=10, solver="newton-cg", tol=1e-10).fit(X, y)

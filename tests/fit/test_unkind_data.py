@@ -94,7 +94,7 @@ def test_extreme_units(unit):
 
 def test_a_hessian_too_large_is_refused_by_newton_alone():
     X = sparse.random_array(
-        (200, 500_000), density=2e-5, rng=np.random.default_rng(0), format="csr"
+        (200, 500_000), density=2e-5, random_state=np.random.default_rng(0), format="csr"
     )
     y = np.arange(200) % 2
     with pytest.raises(MemoryError, match="newton-cg"):

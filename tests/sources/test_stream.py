@@ -134,7 +134,7 @@ def test_sparse_dense_and_empty_batches_mix():
 
 def test_wide_sparse_batches():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((3000, 20_000), density=1e-3, format="csr", rng=rng)
+    X = sparse.random_array((3000, 20_000), density=1e-3, format="csr", random_state=rng)
     y = draw_labels(rng, X @ rng.normal(size=20_000))
     model = fit_stream(in_batches(X, y, 1000), l2=1.0)
     assert_allclose(model.objective, fit(X, y, l2=1.0).objective, 1e-6)
