@@ -48,8 +48,7 @@ def join(draws: list[Draw], layout: Layout, centring: bool) -> Batch:
     )
     weights = (1 if weights is None else weights) / _stack([draw.chances for draw in draws])
     design = _stack_designs([batch.design for batch in batches])
-    centre, scale, is_moderate = design.find_frame(centring)
-    design.set_frame(centre, scale)
+    is_moderate = design.frame(centring)
     return Batch(
         design, layout.class_weights, labels, shares, weights, offset, is_moderate, layout.threads
     )
