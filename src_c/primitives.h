@@ -8,8 +8,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FL_PAD 16       /* The most lanes in any vector. */
-#define FL_GRAM_LINES 4 /* Lines of scratch that `gram` needs. */
+#define FL_PAD 16 /* The most lanes in any vector. */
+
+/* The lines of scratch that `gram` needs for n lines of x. */
+#define FL_GRAM_NARROW 64
+#define FL_GRAM_LINES(n) ((n) < FL_GRAM_NARROW ? 4 : 4 * FL_PAD)
 
 typedef enum {
     FL_BOOL, FL_INT8, FL_INT16, FL_INT32, FL_INT64, FL_UINT8, FL_UINT16, FL_UINT32, FL_UINT64,
@@ -83,7 +86,7 @@ typedef struct {
     /* out[i][j] += sum_k a[i][k] * x[k][j], for i < m */
     void (*combine)(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *x, fl_sum out);
     /* out[i][j] += sum_k weights[k] * x[i][k] * x[j][k], for j >= i. Entries just under the
-     * diagonal are spoiled. x and weights are padded; scratch is (FL_GRAM_LINES, x->ld). */
+     * diagonal are spoiled. x and weights are padded; scratch has lines of x->ld items. */
     void (*gram)(const void *weights, const fl_matrix *x, void *scratch, fl_sum out);
 
     /* scores[k][r] += sum_j x[first + r][j] * coef[j][k]. Sparse products are float64 only. */

@@ -16,6 +16,7 @@
 #define MAX_WIDTH 8
 #define TILE_WIDTH(height) ((height) == 1 ? MAX_WIDTH : 4)
 #define LINE_VECTORS (512 / VECTOR_BITS) /* Vectors in a cache line. */
+#define DISTANT 300 /* A Gram matrix with lines this long is not in a near cache. */
 
 static double dot(const void *first, const void *second, ptrdiff_t n) {
     const real *a = first, *b = second;
@@ -118,10 +119,9 @@ INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, in
     }
 }
 
-static void dots(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *matrix, fl_sum out) {
-    fl_matrix x = *matrix;
+static void dots_run(ptrdiff_t m, const real *a, ptrdiff_t lda, fl_matrix x, fl_sum out) {
     for (ptrdiff_t i = 0, height; i < m; i += height, x.next = NULL) {
-        const real *left = (const real *)a + i * lda;
+        const real *left = a + i * lda;
         switch (height = tile_height(m - i)) {
 #define CASE(h)                                                          \
     case h:                                                              \
@@ -134,12 +134,28 @@ static void dots(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *mat
     }
 }
 
+/* Long lines go in runs, so that a tile's part of `a` stays in the nearest cache. */
+static void dots(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *matrix, fl_sum out) {
+    ptrdiff_t run = (m == 1 ? 32768 : 4096) / sizeof(real);
+    for (ptrdiff_t done = 0, left = matrix->length; left > 0; done += run, left -= run) {
+        fl_matrix x = *matrix;
+        x.data = (const real *)x.data + done;
+        x.length = run = left < 2 * run ? left : run;
+        if (x.next) x.next += done * sizeof(real) / 2;
+        dots_run(m, (const real *)a + done, lda, x, out);
+    }
+}
+
 /* `width` vectors of x's columns, of which the last holds `last` items. */
 INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl_matrix x,
                          ptrdiff_t last, fl_sum out) {
     vec sums[TILE_HEIGHT][MAX_WIDTH];
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < width; j++) sums[i][j] = (vec){0};
+    if (out.ld >= DISTANT)
+        UNROLLED for (int i = 0; i < height; i++)
+            for (int j = 0; j <= width * LANES; j += 8)
+                __builtin_prefetch(sum_at(out, i, j).data, 1);
     for (ptrdiff_t k = 0; k < x.lines; k++) {
         const real *line = (const real *)x.data + k * x.ld;
         vec right[MAX_WIDTH];
@@ -185,20 +201,6 @@ static void combine(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *
 #undef CASE
             }
         }
-    }
-}
-
-static void gram(const void *weights, const fl_matrix *x, void *scratch, fl_sum out) {
-    ptrdiff_t ld = x->ld, length = (x->length + LANES - 1) / LANES * LANES;
-    for (ptrdiff_t i = 0, height; i < x->lines; i += height) {
-        const real *lines = (const real *)x->data + i * ld;
-        height = MIN(MIN(FL_GRAM_LINES, TILE_HEIGHT), x->lines - i);
-        for (ptrdiff_t l = 0; l < height; l++)
-            for (ptrdiff_t k = 0; k < length; k += LANES)
-                store((real *)scratch + l * ld + k,
-                      load((const real *)weights + k) * load(lines + l * ld + k));
-        fl_matrix later = {lines, x->lines - i, length, ld, 0, NULL, 0};
-        dots(height, scratch, ld, &later, sum_at(out, i, i));
     }
 }
 

@@ -5,7 +5,7 @@
 #include "vector.h"
 
 #define CLASS_VECTORS 4 /* Vectors of classes that stay in registers along a row. */
-#define LOOKAHEAD 24    /* Entries between a prefetch and its use. */
+#define LOOKAHEAD 48    /* Entries between a prefetch and its use. */
 
 typedef enum { ONES, FLOATS, DOUBLES } value_kind;
 
@@ -15,7 +15,7 @@ typedef struct {
     value_kind kind;
     int squared;
     fl_sparse x;
-    ptrdiff_t first, rows, classes, ld;
+    ptrdiff_t first, rows, classes, ld, last_entry;
 } sparse_job;
 
 INLINE ptrdiff_t integer_at(const void *array, int wide, ptrdiff_t i) {
@@ -38,11 +38,20 @@ INLINE double value_at(sparse_job job, ptrdiff_t e) {
     return job.squared ? value * value : value;
 }
 
+/* The processor's own prefetcher falls behind among the scattered loads. */
+INLINE void prefetch_entries(sparse_job job, ptrdiff_t e) {
+    uintptr_t soon = e + 256;
+    __builtin_prefetch((void *)((uintptr_t)job.x.indices + soon * (job.wide_indices ? 8 : 4)));
+    if (job.kind != ONES)
+        __builtin_prefetch((void *)((uintptr_t)job.x.values + soon * (job.kind == DOUBLES ? 8 : 4)));
+}
+
 INLINE void binary_scores(sparse_job job, const double *coef, double *scores) {
     for (ptrdiff_t r = 0; r < job.rows; r++) {
         ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1);
         double even = 0, odd = 0;
         for (; e + 1 < end; e += 2) {
+            prefetch_entries(job, e);
             even += value_at(job, e) * coef[column_at(job, e)];
             odd += value_at(job, e + 1) * coef[column_at(job, e + 1)];
         }
@@ -59,37 +68,68 @@ INLINE void binary_sums(sparse_job job, const double *factors, double *sums) {
     }
 }
 
+/* Many classes make the coefficients too large for the cache. */
+INLINE void prefetch_classes(sparse_job job, const double *array, ptrdiff_t e, int vectors,
+                             ptrdiff_t n) {
+    const double *soon = array + column_at(job, MIN(e + LOOKAHEAD, job.last_entry)) * job.classes;
+    UNROLLED for (int v = 0; v < vectors; v += 512 / VECTOR_BITS)
+        __builtin_prefetch(soon + v * LANES);
+    __builtin_prefetch(soon + n - 1);
+}
+
 /* One row against n classes, in `vectors` vectors. */
+INLINE void class_scores(sparse_job job, int vectors, ptrdiff_t n, ptrdiff_t r, const double *coef,
+                         double *scores) {
+    double buffer[CLASS_VECTORS * LANES] = {0};
+    vec row[CLASS_VECTORS] = {{0}};
+    ptrdiff_t last = n - (vectors - 1) * LANES;
+    for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++) {
+        const double *at = coef + column_at(job, e) * job.classes;
+        prefetch_classes(job, coef, e, vectors, n);
+        UNROLLED for (int v = 0; v < vectors; v++, at += LANES)
+            row[v] += value_at(job, e) * (v < vectors - 1 ? load(at) : load_first(at, last));
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) store(buffer + v * LANES, row[v]);
+    for (ptrdiff_t k = 0; k < n; k++) scores[k * job.ld + r] += buffer[k];
+}
+
+/* to[:count] += value * from[:count], as one vector of that constant length. */
+#define ADD_PIECE(count, to, value, from)                                 \
+    do {                                                                  \
+        double __attribute__((vector_size(8 * (count)))) held, factors;   \
+        memcpy(&held, to, sizeof held), memcpy(&factors, from, sizeof held); \
+        held += (value) * factors;                                        \
+        memcpy(to, &held, sizeof held);                                   \
+    } while (0)
+
+/* The last vector goes in exact pieces. A masked one would overlap the next column, whose load
+ * would then wait for this store. */
+INLINE void class_sums(sparse_job job, int vectors, ptrdiff_t n, ptrdiff_t r, const double *factors,
+                       double *sums) {
+    double row[CLASS_VECTORS * LANES];
+    ptrdiff_t last = n - (vectors - 1) * LANES;
+    for (ptrdiff_t k = 0; k < n; k++) row[k] = factors[k * job.ld + r];
+    for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++) {
+        double value = value_at(job, e), *to = sums + column_at(job, e) * job.classes;
+        const double *from = row;
+        prefetch_classes(job, sums, e, vectors, n);
+        UNROLLED for (int v = 0; v < vectors - 1; v++, to += LANES, from += LANES)
+            ADD_PIECE(LANES, to, value, from);
+        if (LANES > 4 && last & 8) ADD_PIECE(8, to, value, from);
+        if (LANES > 2 && last & 4) ADD_PIECE(4, to, value, from);
+        if (last & 2) ADD_PIECE(2, to + (last & 4), value, from + (last & 4));
+        if (last & 1) to[last - 1] += value * from[last - 1];
+    }
+}
+
 INLINE void class_run(sparse_job job, int is_sum, int vectors, ptrdiff_t n, ptrdiff_t r,
                       const double *from, double *to) {
-    double buffer[CLASS_VECTORS * LANES] = {0};
-    vec row[CLASS_VECTORS];
-    ptrdiff_t last = n - (vectors - 1) * LANES, last_entry = row_start(job, job.rows) - 1;
-    if (is_sum) for (ptrdiff_t k = 0; k < n; k++) buffer[k] = from[k * job.ld + r];
-    UNROLLED for (int v = 0; v < vectors; v++) row[v] = load(buffer + v * LANES);
-    for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++) {
-        double value = value_at(job, e);
-        ptrdiff_t at = column_at(job, e) * job.classes;
-        /* Many classes make the coefficients too large for the cache. */
-        const double *soon = (is_sum ? to : from) +
-                             column_at(job, MIN(e + LOOKAHEAD, last_entry)) * job.classes;
-        UNROLLED for (int v = 0; v < vectors; v += 512 / VECTOR_BITS)
-            __builtin_prefetch(soon + v * LANES);
-        __builtin_prefetch(soon + n - 1);
-        UNROLLED for (int v = 0; v < vectors; v++, at += LANES) {
-            const double *column = (is_sum ? to : from) + at;
-            vec held = v < vectors - 1 ? load(column) : load_first(column, last);
-            if (!is_sum) row[v] += value * held;
-            else if (v < vectors - 1) store(to + at, held + value * row[v]);
-            else store_first(to + at, held + value * row[v], last);
-        }
-    }
-    if (is_sum) return;
-    UNROLLED for (int v = 0; v < vectors; v++) store(buffer + v * LANES, row[v]);
-    for (ptrdiff_t k = 0; k < n; k++) to[k * job.ld + r] += buffer[k];
+    if (is_sum) class_sums(job, vectors, n, r, from, to);
+    else class_scores(job, vectors, n, r, from, to);
 }
 
 INLINE void sparse_product(sparse_job job, int is_sum, const double *from, double *to) {
+    job.last_entry = row_start(job, job.rows) - 1;
     if (job.classes == 1) {
         if (is_sum) binary_sums(job, from, to);
         else binary_scores(job, from, to);
@@ -113,7 +153,7 @@ INLINE void sparse_product(sparse_job job, int is_sum, const double *from, doubl
 INLINE void by_type(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
                     ptrdiff_t classes, ptrdiff_t ld, int is_sum, const double *from, double *to) {
 #define RUN(wide, kind) \
-    sparse_product((sparse_job){wide, kind, squared, *x, first, rows, classes, ld}, \
+    sparse_product((sparse_job){wide, kind, squared, *x, first, rows, classes, ld, 0}, \
                    is_sum, from, to)
     if (!x->values) RUN(0, ONES);
     else if (x->wide_values && x->wide_indices) RUN(1, DOUBLES);
@@ -136,7 +176,7 @@ static void sparse_sums(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int
 static void sparse_gram(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, const double *weights,
                         double *out, ptrdiff_t ldo) {
     value_kind kind = !x->values ? ONES : x->wide_values ? DOUBLES : FLOATS;
-    sparse_job job = {x->wide_indices, kind, 0, *x, first, rows, 1, 0};
+    sparse_job job = {x->wide_indices, kind, 0, *x, first, rows, 1, 0, 0};
     for (ptrdiff_t r = 0; r < rows; r++)
         for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++) {
             ptrdiff_t i = column_at(job, e);

@@ -1,6 +1,7 @@
 /* Compiled once per instruction set and FL_BITS. FL_TABLE is the only symbol that it exports,
  * so the linker cannot hand one set's code to another. */
 #include "convert.h"
+#include "gram.h"
 #include "links.h"
 #include "products.h"
 #include "special.h"

@@ -37,7 +37,8 @@ def duration(seconds: float) -> str:
 
 def row(comparison: Comparison) -> str:
     ours, result = timed(comparison.ours)
-    rivals = {name: timed(run) for name, run in comparison.rivals.items()}
+    runs = comparison.rivals() if callable(comparison.rivals) else comparison.rivals
+    rivals = {name: timed(run) for name, run in runs.items()}
     name = min(rivals, key=lambda name: rivals[name][0])
     seconds, theirs = rivals[name]
     remark = comparison.check and comparison.check(result, theirs)

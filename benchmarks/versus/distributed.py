@@ -1,6 +1,6 @@
 """A fit on two worker processes, beside dask-glm's solvers at the same accuracy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,18 +11,13 @@ from distributed import Client, LocalCluster, wait
 
 import fastlogit
 
-from . import Comparison
+from . import Comparison, cheapest
 
 # Each solver's settings, from the cheapest. Its first-order solvers and ADMM need far more rounds.
 LADDERS = {
     "newton": [{"tol": 0, "max_iter": n} for n in range(2, 10)],
     "lbfgs": [{"tol": 0, "max_iter": n} for n in (4, 5, 6, 7, 8, 10, 12, 15, 20, 30, 50)],
 }
-
-
-def cheapest(solver: Any, ladder: list[Any], is_accurate: Any) -> Callable[[], Any] | None:
-    runs = (partial(solver, **settings) for settings in ladder)
-    return next((run for run in runs if is_accurate(run())), None)
 
 
 def comparisons(rows: int = 1_000_000, columns: int = 50) -> Iterator[Comparison]:
@@ -51,10 +46,10 @@ def comparisons(rows: int = 1_000_000, columns: int = 50) -> Iterator[Comparison
         def solve(name: str, **settings: Any) -> np.ndarray:
             return np.asarray(getattr(algorithms, name)(with_ones, y, **settings))
 
-        rivals = {
-            f"dask-glm {name}": run
+        runs = {
+            f"dask-glm {name}": [partial(solve, name, **settings) for settings in ladder]
             for name, ladder in LADDERS.items()
-            if (run := cheapest(partial(solve, name), ladder, is_accurate))
         }
+        rivals = cheapest(runs, is_accurate)
         ours = partial(fastlogit.dask.fit, X, y)
         yield Comparison(f"Dask fit, {rows:,} × {columns}, two workers", ours, rivals, check)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._inference.covariance import estimate, require_room, saturated_loglik
 from .._inference.record import Inference
+from .._kernels.recycling import Recycling
 from .._kernels.rules import accuracy_promise
 from .._objective.batch import Batch
 from .._objective.objective import Memory, NonFiniteError, Objective
@@ -121,7 +122,8 @@ def fit_quietly(
     start = problem.start(options.start, penalty) if start is None else start
     run = _solve_with_progress if options.progress else _solve
     try:
-        solution = run(problem, objective, start, control, options)
+        with Recycling():
+            solution = run(problem, objective, start, control, options)
     except NonFiniteError:
         problem.data.refuse(problem.schema)
     return Fitted(make_model(problem, objective, solution, control, options), solution)

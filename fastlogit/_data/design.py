@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels import MaybeNone
-from .._kernels.columns import find_neighbours, keep_columns
+from .._kernels.columns import find_neighbours, keep_columns, survey_columns
 from .._kernels.predict import Output, predict
 from .._kernels.storage import Storage
 from .._kernels.threads import map_reduce, shard_rows
@@ -204,8 +204,7 @@ class Design(Storage):
                 ends = (ends - self.centre) * self.scale
             extents[1 : 1 + self.n_dense] = abs(ends).max(0)
         if self.sparse is not None:
-            csr = self.sparse.to_csr()
-            np.maximum.at(extents[1 + self.n_dense :], csr.indices, np.abs(csr.data, dtype=float))
+            extents[1 + self.n_dense :] = survey_columns(self)[1]
         return extents
 
     def find_cell(self, limit: float) -> tuple[int, int, float] | None:

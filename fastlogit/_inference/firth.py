@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from .._kernels.history import History
-from .._kernels.linalg import inner
 from .._kernels.predict import Output
 from .._kernels.rules import has_converged
 from .._objective.batch import Batch, weighted_gram
@@ -104,11 +103,8 @@ def _minimise(
             history.scale = 1
         solved = np.zeros_like(point.theta)
         solved[free, 0] = curvature.solve(point.gradient[free, 0])
-        step = history.direction(point.step, point.gradient, solved)
-        if not inner(point.gradient, step) < 0:  # The objective is not convex.
-            history.clear()
-            step = -solved
-        gap = max(inner(point.gradient, solved), -inner(point.gradient, step)) / 2
+        step, decrease, plain = history.direction(point.step, point.gradient, solved)
+        gap = max(plain, decrease) / 2
         control.history.append(Iteration(point.value + shift, gap, objective.n_passes))
         if control.callback is not None and control.callback(control.history[-1]):
             return point.theta, point.value, "stopped"

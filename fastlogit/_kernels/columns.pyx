@@ -3,6 +3,7 @@
 import numpy as np
 
 cimport numpy as cnp
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from .simd cimport fl_sparse
@@ -49,6 +50,24 @@ def find_neighbours(Storage design, Py_ssize_t start, Py_ssize_t stop):
                     before[column] = previous
                 previous = column
     return neighbours
+
+
+def survey_columns(Storage design):
+    """For each sparse column: how many entries it has, and the largest magnitude among them."""
+    cdef const fl_sparse *x = sparse_rows(design, 0, 0)
+    cdef Py_ssize_t n = design.matrix.columns - design.matrix.dense, entry, column
+    counts, extents = np.zeros(n, np.intp), np.zeros(n)
+    cdef cnp.npy_intp *count = <cnp.npy_intp *>cnp.PyArray_DATA(counts)
+    cdef double *extent = <double *>cnp.PyArray_DATA(extents)
+    cdef double value = 1
+    with nogil:
+        for entry in range(row_start(x, design.matrix.rows)):
+            column = integer_at(x.indices, x.wide_indices, entry)
+            if x.values:
+                value = (<double *>x.values)[entry] if x.wide_values else (<float *>x.values)[entry]
+            count[column] += 1
+            extent[column] = max(extent[column], fabs(value))
+    return counts, extents
 
 
 cdef Py_ssize_t keep_entries(

@@ -2,117 +2,125 @@
 
 import numpy as np
 
-cimport numpy as cnp
+from libc.string cimport memset
 
-from .linalg cimport dot
-from .simd cimport fl_matrix, fl_sum, matrix_of, primitives
+from .linalg cimport add_scaled, dot
 from .storage cimport doubles
-
-cnp.import_array()
 
 cdef enum:
     MAX_PAIRS = 32
+    BLOCK = 2048  # Numbers of one vector, which stay in cache while the others stream past.
 
 
 cdef class History:
     """Steps s and gradient changes y, under a fixed preconditioner M.
 
-    It keeps u = M⁻¹y and not y, and the inner products among them. The two-loop recursion then
-    runs on small matrices, and a direction takes two sweeps over the history and one solve with M.
+    It keeps the caller's own s and z = M⁻¹g, which must not change, and their inner products.
+    The two-loop recursion runs on those, so a direction takes two sweeps and one solve with M.
     """
 
-    cdef cnp.ndarray vectors  # s and u of each pair, in a ring.
-    cdef cnp.ndarray gradient, solved  # The last g and M⁻¹g.
-    cdef Py_ssize_t size, capacity, count, newest
+    cdef list vectors  # z, s, z, ..., s, z, the oldest first. Each s has M⁻¹y = next z - last z.
+    cdef object gradient  # The last one.
+    cdef Py_ssize_t size, capacity
     cdef public double scale  # Of M⁻¹. It outlives the pairs, and so a change of M.
-    cdef double along[2 * MAX_PAIRS]  # s·g and u·g, laid out as `vectors`.
+    cdef double along[2 * MAX_PAIRS + 1]  # Each vector times the last gradient.
     cdef double sy[MAX_PAIRS][MAX_PAIRS]  # s_i·y_j, where i is no newer than j.
-    cdef double uy[MAX_PAIRS][MAX_PAIRS]
+    cdef double uy[MAX_PAIRS][MAX_PAIRS]  # y_i·M⁻¹y_j
 
     def __init__(self, Py_ssize_t size, Py_ssize_t capacity):
-        self.size, self.capacity = size, min(max(capacity, 1), MAX_PAIRS)
-        self.vectors = np.empty((2 * self.capacity, size))
-        self.scale = 1
+        self.size, self.capacity, self.scale = size, min(max(capacity, 1), MAX_PAIRS), 1
         self.clear()
 
     def clear(self):
-        self.count, self.newest, self.gradient = 0, -1, None
+        self.vectors = []
 
-    cdef bint remember(self, const double *s, const double *g, const double *z) except -1:
-        cdef Py_ssize_t n = self.size, i, slot = (self.newest + 1) % self.capacity
-        cdef const double *old_g = doubles(self.gradient, n)
-        cdef const double *old_z = doubles(self.solved, n)
-        cdef double *pair = <double *>cnp.PyArray_DATA(self.vectors) + 2 * slot * n
-        cdef double along_step = dot(s, old_g, n)
-        if not dot(s, g, n) - along_step > 1e-10 * abs(along_step):  # No curvature to learn from.
-            return False
-        for i in range(n):
-            pair[i], pair[n + i] = s[i], z[i] - old_z[i]
-        self.along[2 * slot], self.along[2 * slot + 1] = along_step, dot(pair + n, old_g, n)
-        self.newest, self.count = slot, min(self.count + 1, self.capacity)
-        return True
+    cdef void forget_oldest(self) noexcept:
+        cdef Py_ssize_t i, j
+        del self.vectors[:2]
+        for i in range(len(self.vectors)):
+            self.along[i] = self.along[i + 2]
+        for i in range(self.capacity - 1):
+            for j in range(self.capacity - 1):
+                self.sy[i][j], self.uy[i][j] = self.sy[i + 1][j + 1], self.uy[i + 1][j + 1]
 
-    cdef void measure(self, const double *g) noexcept nogil:
-        """Updates `along`. Its changes are the products with the newest y."""
-        cdef double now[2 * MAX_PAIRS]
-        cdef Py_ssize_t i, new = self.newest
-        cdef fl_matrix lines = matrix_of(
-            cnp.PyArray_DATA(self.vectors), 2 * self.count, self.size, self.size
-        )
-        for i in range(2 * self.count):
-            now[i] = 0
-        primitives(False).dots(1, g, 0, &lines, fl_sum(&now[0], 0, True))
-        for i in range(self.count):
-            self.sy[i][new] = now[2 * i] - self.along[2 * i]
-            self.uy[i][new] = self.uy[new][i] = now[2 * i + 1] - self.along[2 * i + 1]
-            self.along[2 * i], self.along[2 * i + 1] = now[2 * i], now[2 * i + 1]
+    cdef int measure(self, const double **lines, Py_ssize_t count, const double *g) except -1:
+        """Updates `along`, whose changes give the newest pair. Returns whether it has curvature."""
+        cdef double now[2 * MAX_PAIRS + 1]
+        cdef double *then = self.along
+        cdef const double *old_g = doubles(self.gradient, self.size)
+        cdef Py_ssize_t new = count // 2 - 1, unseen = count - 2 * (count > 1), first, n, i
+        memset(now, 0, sizeof(now))
+        memset(then + unseen, 0, (count - unseen) * sizeof(double))
+        with nogil:
+            for first from 0 <= first < self.size by BLOCK:
+                n = min(BLOCK, self.size - first)
+                for i in range(count):
+                    now[i] += dot(lines[i] + first, g + first, n)
+                for i in range(unseen, count):
+                    then[i] += dot(lines[i] + first, old_g + first, n)
+        for i in range(new + 1):
+            self.sy[i][new] = now[2 * i + 1] - then[2 * i + 1]
+            self.uy[i][new] = (now[2 * i + 2] - now[2 * i]) - (then[2 * i + 2] - then[2 * i])
+            self.uy[new][i] = self.uy[i][new]
+        cdef bint is_curved = new >= 0 and self.sy[new][new] > 1e-10 * abs(then[unseen])
+        for i in range(count):
+            then[i] = now[i]
+        return is_curved
 
-    cdef double two_loops(self, double *weights) noexcept nogil:
-        """The direction's weights on `vectors`. Returns its weight on -M⁻¹g."""
+    cdef double two_loops(self, Py_ssize_t pairs, double *weights) noexcept nogil:
+        """The direction's weights on `vectors`. Returns the scale of M⁻¹."""
         cdef double alpha[MAX_PAIRS]
-        cdef Py_ssize_t order[MAX_PAIRS]  # Oldest first.
-        cdef Py_ssize_t count = self.count, a, b, i
-        cdef double scale = self.sy[self.newest][self.newest] / self.uy[self.newest][self.newest]
-        cdef double total
-        for a in range(count):
-            order[a] = (self.newest + 1 + a) % count
-        for a in range(count - 1, -1, -1):
-            i = order[a]
-            total = self.along[2 * i]
-            for b in range(a + 1, count):
-                total -= alpha[order[b]] * self.sy[i][order[b]]
-            alpha[i] = total / self.sy[i][i]
-        for a in range(count):
-            i = order[a]
+        cdef double total, scale = self.sy[pairs - 1][pairs - 1] / self.uy[pairs - 1][pairs - 1]
+        cdef Py_ssize_t i, j
+        for i in range(pairs - 1, -1, -1):
             total = self.along[2 * i + 1]
-            for b in range(count):
-                total -= alpha[b] * self.uy[i][b]
+            for j in range(i + 1, pairs):
+                total -= alpha[j] * self.sy[i][j]
+            alpha[i] = total / self.sy[i][i]
+        weights[0] = 0
+        for i in range(pairs):
+            total = self.along[2 * i + 2] - self.along[2 * i]
+            for j in range(pairs):
+                total -= alpha[j] * self.uy[i][j]
             total *= scale
-            for b in range(a):
-                total -= weights[2 * order[b]] * self.sy[order[b]][i]
-            weights[2 * i], weights[2 * i + 1] = total / self.sy[i][i] - alpha[i], scale * alpha[i]
+            for j in range(i):
+                total -= weights[2 * j + 1] * self.sy[j][i]
+            weights[2 * i] -= scale * alpha[i]
+            weights[2 * i + 1] = total / self.sy[i][i] - alpha[i]
+            weights[2 * i + 2] = scale * alpha[i]
+        weights[2 * pairs] -= scale
         return scale
 
     def direction(self, step, gradient not None, solved not None):
-        """The next step, given the last one, the gradient that it led to, and M⁻¹ times that."""
+        """Given the last step, the gradient g that it led to, and M⁻¹g: (d, -g·d, g·M⁻¹g)."""
         cdef const double *g = doubles(gradient, self.size)
-        cdef const double *z = doubles(solved, self.size)
-        cdef double weights[2 * MAX_PAIRS]
-        cdef double scale = min(self.scale, 1)
-        if self.gradient is None or step is None or not self.remember(
-            doubles(step, self.size), g, z
-        ):
-            self.clear()
-        self.gradient, self.solved = gradient, solved
-        if self.count:
-            self.measure(g)
-            scale = self.two_loops(weights)
-        if not 0 < scale < 1e300:
-            self.count, self.newest, scale = 0, -1, 1
-        self.scale = scale
-        result = solved * -scale
-        cdef fl_matrix lines = matrix_of(
-            cnp.PyArray_DATA(self.vectors), 2 * self.count, self.size, self.size
-        )
-        primitives(False).combine(1, weights, 0, &lines, fl_sum(doubles(result, self.size), 0, 1))
-        return result
+        cdef const double *lines[2 * MAX_PAIRS + 1]
+        cdef double weights[2 * MAX_PAIRS + 1]
+        cdef double scale = min(self.scale, 1), slope = 0
+        cdef Py_ssize_t count, oldest = 0, first, n, i
+        if len(self.vectors) > 2 * self.capacity:
+            self.forget_oldest()
+        self.vectors = [*self.vectors, step, solved] if self.vectors and step is not None else [solved]
+        count = len(self.vectors)
+        for i in range(count):
+            lines[i] = doubles(self.vectors[i], self.size)
+        cdef bint is_curved = self.measure(lines, count, g)
+        if is_curved:
+            scale = self.two_loops(count // 2, weights)
+            for i in range(count):
+                slope += weights[i] * self.along[i]
+        if not (0 < scale < 1e300 and slope < 0):
+            oldest, scale = count - 1, 1 if is_curved or not scale > 0 else scale
+            self.vectors, self.along[0], weights[oldest] = [solved], self.along[oldest], -scale
+            slope = -scale * self.along[0]
+        self.gradient, self.scale = gradient, scale
+
+        result = np.empty_like(solved)
+        cdef double *out = doubles(result, self.size)
+        with nogil:
+            for first from 0 <= first < self.size by BLOCK:
+                n = min(BLOCK, self.size - first)
+                memset(out + first, 0, n * sizeof(double))
+                for i in range(oldest, count):
+                    add_scaled(out + first, weights[i], lines[i] + first, n)
+        return result, -slope, self.along[count - 1]

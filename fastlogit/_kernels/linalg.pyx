@@ -10,7 +10,7 @@ from libc.math cimport fabs, sqrt
 from libc.string cimport memset
 
 from .runtime cimport account, allocate_doubles, open_scratch, release
-from .simd cimport fl_matrix, fl_sum, matrix_of, primitives
+from .simd cimport fl_matrix, fl_primitives, fl_sum, matrix_of, primitives
 from .storage cimport doubles
 
 cnp.import_array()
@@ -108,12 +108,41 @@ cdef int factorise(
     return 0
 
 
-cdef void solve(const double *U, Py_ssize_t n, double *x) noexcept nogil:
+cdef void substitute(const double *U, Py_ssize_t ld, Py_ssize_t n, double *x) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
-        x[i] *= U[i * n + i]
-        add_scaled(x + i + 1, -x[i], U + i * n + i + 1, n - i - 1)
+        x[i] *= U[i * ld + i]
+        add_scaled(x + i + 1, -x[i], U + i * ld + i + 1, n - i - 1)
+
+
+cdef void solve(const double *U, Py_ssize_t n, double *x) noexcept nogil:
+    substitute(U, n, n, x)
     back_substitute(U, n, n, x)
+
+
+cdef void solve_lines(
+    const double *U, Py_ssize_t n, double *x, Py_ssize_t count, double *part
+) noexcept nogil:
+    """`solve` for `count` lines, in one sweep of U each way. `part` is (count, PANEL)."""
+    cdef const fl_primitives *ops = primitives(False)
+    cdef Py_ssize_t first, height, rest, i, k
+    cdef fl_matrix beside
+    for first from 0 <= first < n by PANEL:
+        height, rest = min(PANEL, n - first), min(first + PANEL, n)
+        for k in range(count):
+            substitute(U + first * (n + 1), n, height, x + k * n + first)
+            for i in range(height):
+                part[k * PANEL + i] = -x[k * n + first + i]
+        beside = matrix_of(U + first * n + rest, height, n - rest, n)
+        ops.combine(count, part, PANEL, &beside, fl_sum(x + rest, n, True))
+    for first from (n - 1) // PANEL * PANEL >= first >= 0 by PANEL:
+        height, rest = min(PANEL, n - first), min(first + PANEL, n)
+        beside = matrix_of(U + first * n + rest, height, n - rest, n)
+        memset(part, 0, count * PANEL * sizeof(double))
+        ops.dots(count, x + rest, n, &beside, fl_sum(part, PANEL, True))
+        for k in range(count):
+            add_scaled(x + k * n + first, -1, part + k * PANEL, height)
+            back_substitute(U + first * (n + 1), n, height, x + k * n + first)
 
 
 def cholesky(cnp.ndarray matrix not None, bint dropping=False):
@@ -134,9 +163,27 @@ def cholesky_solve(cnp.ndarray factor not None, cnp.ndarray vectors not None):
     cdef bint shared = factor.size == n * n
     cdef const double *U = doubles(factor, n * n * (1 if shared else count))
     cdef double *x = doubles(vectors, count * n)
+    room = np.empty(count * PANEL)
+    cdef double *part = doubles(room, count * PANEL)
     with nogil:
-        for i in range(count):
-            solve(U if shared else U + i * n * n, n, x + i * n)
+        if shared:
+            solve_lines(U, n, x, count, part)
+        else:
+            for i in range(count):
+                solve_lines(U + i * n * n, n, x + i * n, 1, part)
+
+
+def forward_solve(cnp.ndarray factor not None, cnp.ndarray lines not None):
+    """Replaces `lines` by U⁻ᵀ @ lines."""
+    cdef Py_ssize_t n = len(factor), length = lines.size // max(n, 1), i, j
+    cdef const double *U = doubles(factor, n * n)
+    cdef double *x = doubles(lines, n * length)
+    with nogil:
+        for i in range(n):
+            for j in range(i):
+                add_scaled(x + i * length, -U[j * n + i], x + j * length, length)
+            for j in range(length):
+                x[i * length + j] *= U[i * n + i]
 
 
 def inner(cnp.ndarray a not None, cnp.ndarray b not None):
@@ -144,26 +191,28 @@ def inner(cnp.ndarray a not None, cnp.ndarray b not None):
     return dot(doubles(a, n), doubles(b, n), n)
 
 
-def inner_each(cnp.ndarray lines not None, cnp.ndarray vector not None):
-    """lines @ vector, with both flattened after the first axis of `lines`."""
-    cdef Py_ssize_t m = len(lines), n = cnp.PyArray_SIZE(vector)
-    cdef fl_matrix matrix = matrix_of(doubles(lines, m * n), m, n, n)
-    cdef const double *x = doubles(vector, n)
-    result = np.zeros(m)
-    cdef fl_sum out = fl_sum(doubles(result, m), 0, True)
+def multiply_transposed(cnp.ndarray a not None, cnp.ndarray b not None):
+    """a @ b.T"""
+    cdef Py_ssize_t m = len(a), n = len(b), depth = a.size // m if m else b.size // max(n, 1)
+    cdef const double *left = doubles(a, m * depth)
+    cdef fl_matrix lines = matrix_of(doubles(b, n * depth), n, depth, depth)
+    result = np.zeros((m, n))
+    cdef fl_sum out = fl_sum(doubles(result, m * n), n, True)
     with nogil:
-        primitives(False).dots(1, x, 0, &matrix, out)
+        primitives(False).dots(m, left, depth, &lines, out)
     return result
 
 
-def add_combination(cnp.ndarray vector not None, weights not None, cnp.ndarray lines not None):
-    """vector += weights @ lines"""
-    cdef Py_ssize_t m = len(lines), n = cnp.PyArray_SIZE(vector)
-    cdef fl_matrix matrix = matrix_of(doubles(lines, m * n), m, n, n)
-    cdef const double *a = doubles(weights, m)
-    cdef fl_sum out = fl_sum(doubles(vector, n), 0, True)
+def multiply(cnp.ndarray a not None, cnp.ndarray b not None):
+    """a @ b"""
+    cdef Py_ssize_t m = len(a), depth = len(b), n = b.size // max(depth, 1)
+    cdef const double *left = doubles(a, m * depth)
+    cdef fl_matrix lines = matrix_of(doubles(b, depth * n), depth, n, n)
+    result = np.zeros((m, n))
+    cdef fl_sum out = fl_sum(doubles(result, m * n), n, True)
     with nogil:
-        primitives(False).combine(1, a, 0, &matrix, out)
+        primitives(False).combine(m, left, depth, &lines, out)
+    return result
 
 
 def add_outer(cnp.ndarray matrix not None, double weight, vector not None):

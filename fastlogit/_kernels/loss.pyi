@@ -39,14 +39,6 @@ class Rows:
         threads: int = 1,
     ) -> tuple[float, float]: ...
 
-def gram(
-    design: Storage,
-    start: int,
-    stop: int,
-    single: bool,
-    weights: np.ndarray | None,
-    out: np.ndarray,
-) -> None: ...
 def accumulate_shared(
     models: list[Any],
     start: int,

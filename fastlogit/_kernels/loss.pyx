@@ -13,6 +13,7 @@ from .reader cimport (
     flops_per_row,
     flush,
     line_at,
+    load_weights,
     open_reader,
     open_totals,
     pack,
@@ -22,7 +23,7 @@ from .reader cimport (
 )
 from .runtime cimport account, allocate, allocate_doubles, open_scratch, release
 from .simd cimport FL_INT32, fl_primitives, fl_source, load_doubles, padded
-from .storage cimport buffer_of, doubles
+from .storage cimport buffer_of, check_range, doubles
 
 cnp.import_array()
 
@@ -63,17 +64,6 @@ cdef int open_shared_pass(
             curvature=line_at(reader, work.spare, 3 * lines + i * y.width),
         )
     return 0
-
-
-cdef void load_weights(Reader *reader, const double *weights, void *out) noexcept nogil:
-    cdef Py_ssize_t rows = reader.rows, size = reader.ops.item_size
-    cdef double one = 1
-    if weights == NULL:
-        load_doubles(reader.ops, &one, 1, rows, 0, 0, out, 0)
-    else:
-        load_doubles(reader.ops, weights + reader.first, 1, rows, 0, 1, out, 0)
-    if rows < padded(rows):
-        memset(<char *>out + rows * size, 0, (padded(rows) - rows) * size)
 
 
 cdef void load_response(Reader *reader, const Response *y, fl_block *block) noexcept nogil:
@@ -260,12 +250,6 @@ cdef inline double **arrays_of(Sums *sums) noexcept nogil:
     return &sums.gradient  # And the four that follow it.
 
 
-cdef int check_range(Storage design, Py_ssize_t start, Py_ssize_t stop) except -1:
-    if design is None or not 0 <= start <= stop <= design.matrix.rows:
-        raise ValueError(f"Rows {start} to {stop} are not all in X.")
-    return 0
-
-
 cdef class Rows:
     """A design with its response: int32 `labels` or float64 `shares`, and optional extras."""
 
@@ -363,29 +347,5 @@ def accumulate_shared(
             open_shared_pass(&work, &scratch, X, responses, count, stop - start, single, False)
             accumulate(&work, responses, start, stop, coef, change, &sums, NULL)
         return [work.losses[i] for i in range(count)], [work.movements[i] for i in range(count)]
-    finally:
-        release(&scratch)
-
-
-def gram(Storage design, Py_ssize_t start, Py_ssize_t stop, bint single, weights, out not None):
-    """Adds Σ weight · x xᵀ over rows [start, stop) to the upper triangle of `out`."""
-    check_range(design, start, stop)
-    cdef const Matrix *X = &design.matrix
-    cdef const double *all_weights = doubles(weights, X.rows)
-    cdef double *total = doubles(out, (1 + X.columns) ** 2)
-    cdef Scratch scratch
-    cdef Reader reader
-    cdef void *line
-    open_scratch(&scratch)
-    try:
-        with nogil:
-            open_reader(&reader, &scratch, X, stop - start, 1, single, True)
-            line = allocate_lines(&reader, &scratch, 1)
-            while start < stop:
-                read_block(&reader, start, stop)
-                load_weights(&reader, all_weights, line)
-                add_gram(&reader, line, total)
-                account(&scratch, reader.rows * flops_per_row(X, X.dense + <int>X.entries_per_row))
-                start += reader.rows
     finally:
         release(&scratch)

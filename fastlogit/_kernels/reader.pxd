@@ -35,6 +35,7 @@ cdef int open_reader(
 cdef void *allocate_lines(Reader *reader, Scratch *scratch, Py_ssize_t lines) except NULL nogil
 cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
 cdef void prefetch_rest(Reader *reader) noexcept nogil
+cdef void load_weights(Reader *reader, const double *weights, void *out) noexcept nogil
 
 cdef int pack(
     Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t width

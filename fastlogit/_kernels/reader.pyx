@@ -29,6 +29,8 @@ cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t width, bint for_gram) noex
         rows = max(512 // size, min(128 * 1024 // row_bytes, 2048 // size, 256))
     elif width == 1:
         rows = min(12 * 1024 // row_bytes, 256)
+    elif row_bytes > 32 * 1024:
+        rows = FL_PAD
     else:
         rows = max(256 // size, min(24 * 1024 // row_bytes, 256))
     return padded(max(1, min(rows, 32 * 1024 // width)))
@@ -68,7 +70,9 @@ cdef int open_reader(
         reader.row_tile = <char *>allocate(
             scratch, min(rows, reader.capacity) * padded(X.dense) * size
         )
-    reader.scratch_lines = <char *>allocate_lines(reader, scratch, FL_GRAM_LINES if for_gram else 1)
+    reader.scratch_lines = <char *>allocate_lines(
+        reader, scratch, FL_GRAM_LINES(1 + X.dense) if for_gram else 1
+    )
     return 0
 
 
@@ -135,6 +139,17 @@ cdef void prefetch_rest(Reader *reader) noexcept nogil:
     for line in range(x.lines if reader.X.dense and x.next else 0):
         for byte from size // 2 <= byte < size by 64:
             prefetch(x.next + line * x.next_stride + byte)
+
+
+cdef void load_weights(Reader *reader, const double *weights, void *out) noexcept nogil:
+    cdef Py_ssize_t rows = reader.rows, size = reader.ops.item_size
+    cdef double one = 1
+    if weights == NULL:
+        load_doubles(reader.ops, &one, 1, rows, 0, 0, out, 0)
+    else:
+        load_doubles(reader.ops, weights + reader.first, 1, rows, 0, 1, out, 0)
+    if rows < padded(rows):
+        memset(<char *>out + rows * size, 0, (padded(rows) - rows) * size)
 
 
 cdef int pack(

@@ -1,6 +1,7 @@
 # src_c/primitives.h documents these.
 cdef extern from "primitives.h" nogil:
-    enum: FL_PAD, FL_GRAM_LINES, FL_MAX_INSTRUCTION_SETS
+    enum: FL_PAD, FL_MAX_INSTRUCTION_SETS
+    Py_ssize_t FL_GRAM_LINES(Py_ssize_t)
 
     ctypedef enum fl_type:
         FL_BOOL, FL_INT8, FL_INT16, FL_INT32, FL_INT64, FL_UINT8, FL_UINT16, FL_UINT32

@@ -33,3 +33,9 @@ cdef inline double *doubles(object array, Py_ssize_t size) except? NULL:
 
 cdef inline int64_t integer_at(const void *array, bint wide, Py_ssize_t i) noexcept nogil:
     return (<const int64_t *>array)[i] if wide else (<const int32_t *>array)[i]
+
+
+cdef inline int check_range(Storage design, Py_ssize_t start, Py_ssize_t stop) except -1:
+    if design is None or not 0 <= start <= stop <= design.matrix.rows:
+        raise ValueError(f"Rows {start} to {stop} are not all in X.")
+    return 0

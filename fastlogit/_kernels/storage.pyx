@@ -4,7 +4,7 @@ import numpy as np
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.math cimport fabs, frexp, isfinite, ldexp
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, uint32_t, uint64_t
 
 from .simd cimport (
     FL_BOOL,
@@ -21,6 +21,10 @@ cnp.import_array()
 cdef enum:
     PROBES = 16  # Rows that decide a column's centre and scale.
     PROBED_COLUMNS = 64
+
+ctypedef fused index:
+    uint32_t
+    uint64_t
 
 
 cdef fl_type type_of(cnp.dtype dtype) except *:
@@ -113,18 +117,21 @@ cdef bint find_frame(
     return needed
 
 
-cdef bint all_below(const void *array, bint wide, Py_ssize_t n, uint64_t limit) noexcept nogil:
-    cdef uint64_t largest = 0
-    cdef uint32_t largest32 = 0
+cdef bint all_below(const index *values, Py_ssize_t n, Py_ssize_t limit) noexcept nogil:
+    """Signs are gathered, because that vectorises on any processor and comparing does not."""
+    cdef index top = min(limit - 1, INT32_MAX if index is uint32_t else limit), signs = 0
     cdef Py_ssize_t i
-    if wide:
-        for i in range(n):
-            largest = max(largest, (<const uint64_t *>array)[i])
-    else:
-        for i in range(n):
-            largest32 = max(largest32, (<const uint32_t *>array)[i])
-        largest, limit = largest32, min(limit, <uint64_t>1 << 31)
-    return n == 0 or largest < limit
+    for i in range(n):
+        signs |= values[i] | (top - values[i])
+    return not signs >> (8 * sizeof(index) - 1)
+
+
+cdef bint all_rising(const index *values, Py_ssize_t n) noexcept nogil:
+    cdef index signs = 0
+    cdef Py_ssize_t i
+    for i in range(1, n):
+        signs |= values[i] | (values[i] - values[i - 1])
+    return not signs >> (8 * sizeof(index) - 1)
 
 
 cdef const void *integers(cnp.ndarray array, int *wide) except? NULL:
@@ -204,7 +211,7 @@ cdef int describe_sparse(
     Py_ssize_t columns,
 ) except -1:
     cdef fl_sparse *sparse = &X.sparse
-    cdef Py_ssize_t stored = indices.size, used = stored, row
+    cdef Py_ssize_t stored = indices.size, used = stored
     cdef bint sound = columns >= 0
     sparse.indices = integers(indices, &sparse.wide_indices)
     if values is None:
@@ -222,15 +229,15 @@ cdef int describe_sparse(
         sparse.starts = integers(starts, &sparse.wide_starts)
         used = integer_at(sparse.starts, sparse.wide_starts, rows)
         sound &= integer_at(sparse.starts, sparse.wide_starts, 0) == 0 and used <= stored
-        for row in range(rows):
-            sound &= (integer_at(sparse.starts, sparse.wide_starts, row)
-                      <= integer_at(sparse.starts, sparse.wide_starts, row + 1))
+        sound &= (all_rising(<uint64_t *>sparse.starts, 1 + rows) if sparse.wide_starts
+                  else all_rising(<uint32_t *>sparse.starts, 1 + rows))
     else:
         sound = False
     if not sound:
         raise ValueError("X is corrupt: indptr must rise from 0 to the number of stored entries.")
     with nogil:
-        sound = all_below(sparse.indices, sparse.wide_indices, used, columns)
+        sound = (all_below(<uint64_t *>sparse.indices, used, columns) if sparse.wide_indices
+                 else all_below(<uint32_t *>sparse.indices, used, columns))
     if not sound:
         raise ValueError(f"X is corrupt: its indices must lie between 0 and {columns - 1}.")
     X.columns += columns

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from itertools import count, pairwise
 from typing import Any, Generic, TypeVar
 
@@ -43,9 +44,10 @@ def shard_rows(
 
     They depend on nothing else, so sums do not depend on the number of threads.
     """
-    worthwhile = min(
-        (nanoseconds / 10_000) ** 0.5, nanoseconds / (2.5 * result_size + 1), rows / align / 2
-    )
+    # Adding up results is serial, so only the second shard may spend much of its time on that.
+    affordable = nanoseconds / (2.5 * result_size + 1)
+    affordable = max(min(affordable, 2), affordable / 5)
+    worthwhile = min((nanoseconds / 10_000) ** 0.5, affordable, rows / align / 2)
     if worthwhile < 2:
         return [(0, rows)]
     shards = min(1 << int(worthwhile).bit_length() - 1, MAX_THREADS)
@@ -116,7 +118,10 @@ def map_reduce(
     crew.dismiss()
     job = _Job(function, items, combine)
     try:
-        helpers = [_pool.submit(job.work) for _ in range(min(threads, len(items)) - 1)]
+        # NumPy keeps its allocator and its error settings in the context.
+        helpers = [
+            _pool.submit(copy_context().run, job.work) for _ in range(min(threads, len(items)) - 1)
+        ]
         job.work()
         for helper in helpers:
             if not helper.cancel():

@@ -12,7 +12,9 @@ from .._data.design import Design
 from .._data.matrices import refuse_values
 from .._data.schema import Schema
 from .._data.targets import class_totals
-from .._kernels.loss import Rows, gram
+from .._kernels.gram import gram
+from .._kernels.loss import Rows
+from .._kernels.recycling import Recycling
 from .._kernels.sampling import draw, expected_draws
 from .._kernels.threads import BRIEF, brief_shards, map_reduce, shard_rows
 from .costs import Shape
@@ -156,7 +158,8 @@ class Batch(Rows):
         shape, sketch = self.shape, request.sketch
         centring = sketch is not None and sketch.structure == Structure.DIAGONAL
         step = step if request.movement or request.product else None
-        time, size = shape.pass_time(single), shape.unknowns
+        # Dense coefficients and their sums are also repacked for each shard.
+        time, size = shape.pass_time(single), shape.unknowns + 2 * shape.dense * shape.width
         if hessian:
             time += shape.rows * shape.pairs * shape.gram_time(single)
             size += shape.pairs * shape.size**2
@@ -175,7 +178,8 @@ class Batch(Rows):
 
         if time < BRIEF:
             return read_shard((0, shape.rows), brief_shards(time, size, self.threads))
-        return map_reduce(read_shard, shard_rows(shape.rows, time, size), self.threads)
+        with Recycling():
+            return map_reduce(read_shard, shard_rows(shape.rows, time, size), self.threads)
 
 
 def _draw_important(importance: np.ndarray, sketch: Sketch) -> tuple[np.ndarray, np.ndarray]:

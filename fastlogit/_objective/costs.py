@@ -47,8 +47,9 @@ class Shape(NamedTuple):
     def gram_time(self, single: bool) -> float:
         """For one row of one triangle."""
         dense = 1 + self.dense
-        sparse = self.entries * (0.3 * dense + 0.4 * self.entries)
-        return dense * (dense + 12) / (200 if single else 100) + sparse
+        scatter = 0.4 if self.size < 400 else 0.8  # A larger triangle leaves the near cache.
+        sparse = self.entries * (0.3 * dense + scatter * self.entries)
+        return dense * min((dense + 12) / 100, (dense + 50) / 160) / (2 if single else 1) + sparse
 
     def take_time(self) -> float:
         """For copying one row into a sample, and loading it from there."""
@@ -56,7 +57,7 @@ class Shape(NamedTuple):
 
 
 def cholesky_time(n: int) -> float:
-    return n**3 / 130 + 2 * n**2 + 40 * n
+    return n**3 / 280 + 2 * n**2 + 40 * n
 
 
 @cache

@@ -40,6 +40,7 @@ class Memory:
     """What one fit leaves for the next on the same columns. Only the solvers look inside."""
 
     hessian: Any = None
+    factors: Any = None
     working_set: Any = None
     reach: tuple[np.ndarray, float] | None = None  # Weights of a norm, and the longest row by it.
 

@@ -51,6 +51,12 @@ class Penalty(PenaltyKernel):
         pinned = None if self.pinned is None else self.pinned[features]
         return Penalty(self.shape[1], self.l2[features], limits, pinned)
 
+    @property
+    def ridge(self) -> float:
+        """The strength of an L2 penalty that treats all columns alike and is alone, or else 0."""
+        is_even = self.is_smooth and (self.l2[1:] == self.l2[-1]).all()
+        return float(self.l2[-1]) if is_even else 0
+
     def movable(self) -> np.ndarray:
         """The features that are not pinned in every class."""
         if self.pinned is None:

@@ -155,13 +155,8 @@ class LBFGS(Preconditioned):
         if rebuilt:
             self.history.clear()
             self.history.scale = 1 if self.curvature.is_whole else self.history.scale
-        gradient = point.gradient
-        solved = self.curvature.preconditioner.solve(gradient)
-        step = self.history.direction(point.step, gradient, solved)
-        decrease, plain = -inner(gradient, step), inner(gradient, solved)
-        if not decrease > 0:
-            self.history.clear()
-            step = -solved
+        solved = self.curvature.preconditioner.solve(point.gradient)
+        step, decrease, plain = self.history.direction(point.step, point.gradient, solved)
         # The history may remember curvature that has gone.
         return step, max(plain if self.curvature.is_whole else plain / 4, decrease) / 2
 

@@ -55,6 +55,9 @@ class Solution(NamedTuple):
     aliased: tuple[int, ...] = ()
 
 
+Solve = Callable[[Objective, np.ndarray | None, Control], Solution]
+
+
 def minimise(
     objective: Objective,
     solver: Solver,

@@ -6,16 +6,18 @@ and not a huge one.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from .._kernels.diagonal import CentredDiagonal
-from .._kernels.linalg import cholesky, cholesky_solve
+from .._kernels.linalg import cholesky, cholesky_solve, multiply, multiply_transposed
 from .._kernels.threads import map_reduce
 from .._objective.evaluation import Evaluation
 from .._objective.objective import Point
 from .._objective.penalty import Penalty
+from .factors import Factors
 
 
 class Preconditioner:
@@ -46,6 +48,37 @@ class Diagonal(Preconditioner):
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         return self.centred.solve(gradient)
+
+
+class Factored(Diagonal):
+    """The data's factors, at each class's curvature, on a diagonal of what they leave."""
+
+    def __init__(self, sums: Evaluation, penalty: Penalty, factors: Factors, rows: int) -> None:
+        totals = np.maximum(sums.diagonal[0], 1e-290)
+        at_mean = sums.first / totals * sums.first * penalty.movable()[0]
+        left = (sums.diagonal - at_mean) * factors.unexplained[:, None]
+        if penalty.ridge and len(left) > 2 * rows:
+            # The optimum is a combination of the rows, and steps stay so under a level diagonal.
+            left = np.maximum(left, 2 * np.partition(left, -2 * rows, axis=0)[-2 * rows])
+        second = left + at_mean
+        second[0] = sums.diagonal[0]
+        super().__init__(replace(sums, diagonal=second), penalty, np.empty((0, 2), np.intp))
+        self.diagonal, self.lines = sums.diagonal, factors.lines
+        self.cores = np.array(
+            [multiply_transposed(self.lines * own, self.lines) for own in self.centred.inverses.T]
+        )
+        for core, total in zip(self.cores, totals, strict=True):
+            core += np.eye(len(core)) / total
+            cholesky(core)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """By Woodbury's identity."""
+        if len(self.lines):
+            alone = (gradient - self.centred.means * gradient[0]) * self.centred.inverses
+            weights = multiply_transposed(np.ascontiguousarray(alone.T), self.lines)
+            cholesky_solve(self.cores, weights)
+            gradient = gradient - multiply(weights, self.lines).T
+        return super().solve(gradient)
 
 
 class Blocks(Preconditioner):

@@ -6,7 +6,7 @@ from collections import deque
 
 import numpy as np
 
-from .._kernels.linalg import add_outer, inner, inner_each
+from .._kernels.linalg import add_outer, inner, multiply_transposed
 from .._kernels.orthant import Orthant
 from .._kernels.proximal import minimise_model
 from .._objective.objective import Point
@@ -40,7 +40,7 @@ class ProximalQuasiNewton(Preconditioned):
 
 
 def _update_bfgs(matrix: np.ndarray, step: np.ndarray, change: np.ndarray) -> None:
-    predicted = inner_each(matrix, step)
+    predicted = multiply_transposed(step[None], matrix)
     expected, observed = inner(predicted, step), inner(change, step)
     if observed > 1e-3 * expected > 0:
         add_outer(matrix, 1 / observed, change)

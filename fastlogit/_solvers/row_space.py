@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._data.design import Design
@@ -12,27 +10,23 @@ from .._objective.batch import Batch, weighted_gram
 from .._objective.costs import cholesky_time
 from .._objective.objective import Objective
 from .._objective.penalty import Penalty
-from .driver import Control, Solution
+from .driver import Control, Solve
+
+PASSES = 30  # What the problem might take as it is.
 
 
-def start_in_row_space(
-    objective: Objective, tol: float, solve: Callable[[Objective, None, Control], Solution]
-) -> np.ndarray | None:
+def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.ndarray | None:
     """With XXᵀ = UᵀU, the n columns of Uᵀ pose the same problem. None where that does not pay.
 
     Forming XXᵀ loses digits, so the answer is only a start, which is usually within `tol`.
     """
     data, penalty, shape = objective.data, objective.penalty, objective.shape
-    n, l2 = shape.rows, penalty.l2[-1]
-    if not (
-        isinstance(data, Batch) and penalty.is_smooth and 2 * n <= shape.dense == shape.columns
-    ):
+    n = shape.rows
+    if not (isinstance(data, Batch) and 2 * n <= shape.dense == shape.columns and penalty.ridge):
         return None
-    cost = n * n * shape.dense / 100 + cholesky_time(n)
-    is_uniform = l2 > 0 and (penalty.l2[1:] == l2).all()
-    if penalty.pinned is not None:
-        is_uniform &= (penalty.pinned[1:] == penalty.pinned[-1]).all()
-    if not is_uniform or len(data.design.panels) > 1 or cost > 60 * shape.iteration_time(False):
+    cost = shape.dense * shape._replace(dense=n).gram_time(False) + cholesky_time(n)
+    is_even = penalty.pinned is None or (penalty.pinned[1:] == penalty.pinned[-1]).all()
+    if not is_even or len(data.design.panels) > 1 or cost > PASSES * shape.iteration_time(False):
         return None
 
     (rows,) = data.design.panels

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._kernels.linalg import inner
 from .._objective.batch import Batch
 from .._objective.evaluation import Evaluation, Request, Sketch
-from .._objective.objective import Objective, Point
-from .preconditioners import Blocks, Diagonal, Preconditioner, Whole
+from .._objective.objective import Memory, Objective, Point
+from .factors import find_factors, may_have_factors
+from .preconditioners import Blocks, Diagonal, Factored, Preconditioner, Whole
 from .recipes import DIAGONAL, SHARED, WHOLE, Recipe, Recipes
 
 SINGLE_SKETCH_PIVOT = 1e-5  # Below these, float32's rounding would distort a direction.
@@ -44,7 +46,8 @@ class Sketcher:
 
     def __init__(self, objective: Objective, sample: Batch | None) -> None:
         self.objective, self.sample = objective, sample
-        self.known: KnownHessian | None = objective.memory.hessian if objective.memory else None
+        self.memory = objective.memory or Memory()
+        self.known: KnownHessian | None = self.memory.hessian
         self.norm: np.ndarray | None = None
         self.builds = 0
         self.took_shortcut = False  # Whether the last build came from the sample or another fit.
@@ -106,7 +109,14 @@ class Sketcher:
         # A column that is missing from the sample is rare, which is no spike in itself.
         typical[typical == 0] = np.median(typical[typical > 0]) if typical.any() else 0
         typical += self.objective.penalty.l2
-        return bool((diagonal > 300 * typical)[self.objective.penalty.movable()].any())
+        penalty, dense = self.objective.penalty, self.objective.shape.dense
+        suspects = (diagonal > 300 * typical) & penalty.movable()
+        if sample.design.sparse and (suspects & ~penalty.unpenalised())[1 + dense :].any():
+            # The sample holds a few entries of each sparse column, which may be small by chance.
+            values = sample.design.sparse.to_csr().data
+            is_large = self.objective.extents > 30 * np.median(abs(values)) if len(values) else True
+            suspects[1 + dense :] &= (is_large | penalty.unpenalised())[1 + dense :]
+        return bool(suspects.any())
 
     def _recall(self, recipe: Recipe, point: Point) -> Evaluation | None:
         """Another fit's Hessian at this one's scale, if their diagonals are alike."""
@@ -146,7 +156,19 @@ class Sketcher:
     def _assemble(self, sketch: Sketch, sums: Evaluation, point: Point) -> Preconditioner:
         penalty, is_partial = self.objective.penalty, sketch.fraction < 1
         if sketch.structure == DIAGONAL:
-            return Diagonal(sums, penalty, self.objective.exclusive_runs)
+            return self._diagonal_with_factors(sums, point)
         if sketch.structure == WHOLE:
             return Whole(sums, penalty, point, penalty.is_smooth or sketch.single, is_partial)
         return Blocks(sums, penalty, self.objective.data.threads, is_partial)
+
+    def _diagonal_with_factors(self, sums: Evaluation, point: Point) -> Diagonal:
+        objective, memory = self.objective, self.memory
+        plain = Diagonal(sums, objective.penalty, objective.exclusive_runs)
+        if not may_have_factors(objective):
+            return plain
+        if memory.factors is None:
+            is_solved = inner(point.gradient, plain.solve(point.gradient)) < 1e-7 * point.value
+            if is_solved or self.has_spikes:
+                return plain
+            memory.factors = find_factors(objective)
+        return Factored(sums, objective.penalty, memory.factors, objective.shape.rows)

@@ -18,6 +18,7 @@ from .curvature import Curvature
 from .directions import LBFGS, GradientDescent, Newton, NewtonCG, Solver
 from .driver import Control, Iteration, Solution, minimise
 from .proximal import ProximalQuasiNewton
+from .rare_columns import solve_without_rare_columns
 from .recipes import DIAGONAL, SHARED, WHOLE, Recipes
 from .row_space import start_in_row_space
 from .working_set import needs_working_set, solve_on_working_sets
@@ -43,7 +44,9 @@ def solve(objective: Objective, name: str, start: np.ndarray | None, control: Co
     if newton:
         solution = minimise(objective, newton, start, control)
     elif not len(aliased) or solution is None:
-        solution = _solve_large(objective, name, start, control)
+        solution = solve_without_rare_columns(
+            objective, start, control, lambda *a: _solve_large(a[0], name, *a[1:])
+        ) or _solve_large(objective, name, start, control)
     return solution._replace(aliased=tuple(aliased.tolist()))
 
 

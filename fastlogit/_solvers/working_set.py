@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +13,8 @@ from .._objective.evaluation import Request
 from .._objective.objective import Memory, Objective
 from .._objective.penalty import Penalty
 from .._objective.shared import read_together
-from .driver import Control, Solution
+from .driver import Control, Solution, Solve
 from .recipes import WHOLE, Recipes
-
-Solve = Callable[[Objective, np.ndarray | None, Control], Solution]
 
 
 class WorkingSet:

@@ -5,7 +5,7 @@
 
 #include "primitives.h"
 
-#define LD 80 /* Every array is (LD, LD). */
+#define LD 80 /* Every array is (LD, LD). The largest size that is checked makes a Gram wide. */
 #define EACH(i, n) for (ptrdiff_t i = 0; i < (n); i++)
 #define EXPECT(actual, expected) expect(actual, expected, __func__, __LINE__)
 
