@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ._data.targets import Counts
     from ._sklearn.estimator import LogisticRegression as LogisticRegression
     from ._sklearn.estimator_cv import LogisticRegressionCV as LogisticRegressionCV
-    from ._solvers.driver import Iteration
+    from ._solvers.control import Iteration
 
 __version__ = "0.1.0"
 

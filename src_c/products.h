@@ -152,6 +152,8 @@ INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl
     vec sums[TILE_HEIGHT][MAX_WIDTH];
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < width; j++) sums[i][j] = (vec){0};
+    /* Lines this long have left the near caches since the scores read them. */
+    int is_long = x.length * sizeof(real) > 49152;
     if (out.ld >= DISTANT)
         UNROLLED for (int i = 0; i < height; i++)
             for (int j = 0; j <= width * LANES; j += 8)
@@ -159,7 +161,10 @@ INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl
     for (ptrdiff_t k = 0; k < x.lines; k++) {
         const real *line = (const real *)x.data + k * x.ld;
         vec right[MAX_WIDTH];
-        if (x.next)
+        if (is_long)
+            UNROLLED for (int j = 0; j < width; j += LINE_VECTORS)
+                __builtin_prefetch(line + (2 * width + j) * LANES);
+        else if (x.next)
             UNROLLED for (int j = 0; j < width; j += 2 * LINE_VECTORS)
                 prefetch_lines(x, k, 1, j * LANES);
         UNROLLED for (int j = 0; j < width; j++) {

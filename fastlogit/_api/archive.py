@@ -18,7 +18,7 @@ import numpy as np
 
 from .._data.schema import Schema
 from .._inference.record import Inference
-from .._solvers.driver import Iteration
+from .._solvers.control import Iteration
 from .model import Model
 from .models import Models
 

@@ -16,8 +16,9 @@ from .._kernels.rules import accuracy_promise
 from .._objective.batch import Batch
 from .._objective.objective import Memory, NonFiniteError, Objective
 from .._objective.penalty import Penalty
-from .._solvers.driver import Control, Iteration, Solution
-from .._solvers.strategy import is_small, solve
+from .._solvers.control import Control, Iteration, Solution
+from .._solvers.small import is_small
+from .._solvers.strategy import solve
 from .model import Model
 from .options import MAX_ITER, Options
 from .problem import Problem, is_plain, read_problem
@@ -166,7 +167,7 @@ def _solve_with_progress(
             return options.callback is not None and options.callback(iteration)
 
         # A callback rules out the compiled loop, and a bar must not change the result.
-        is_live = not (isinstance(problem.data, Batch) and is_small(objective))
+        is_live = not is_small(objective)
         if is_live:
             control.callback = watch
         solution = _solve(problem, objective, start, control, options)

@@ -19,7 +19,7 @@ from .._objective.costs import require_memory
 from .._objective.objective import Memory, Objective
 from .._objective.shared import Member, run_together
 from .._solvers.sketcher import remember_null_hessian
-from .._solvers.strategy import SMALL, compiled_time
+from .._solvers.small import SMALL, compiled_time
 from ..exceptions import RankWarning, SeparationWarning
 from .fit import SMALL_ENTRIES, fit_quietly
 from .models import Models

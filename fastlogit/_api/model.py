@@ -14,7 +14,7 @@ from .._data.targets import read_offset
 from .._inference.record import Inference
 from .._kernels.predict import Output, predict_few
 from .._objective.costs import require_memory
-from .._solvers.driver import Iteration
+from .._solvers.control import Iteration
 from .options import require_choice
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from .._data.targets import encode, require_finite
 from .._inference.record import Inference
 from .._objective.costs import require_memory
 from .._objective.penalty import Penalty
-from .._solvers.driver import Iteration
+from .._solvers.control import Iteration
 from .fit import describe_method
 from .model import Model, Unseen
 from .options import Options, require_choice

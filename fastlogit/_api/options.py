@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.matrices import as_numbers
-from .._solvers.driver import Iteration
+from .._solvers.control import Iteration
 from .._solvers.strategy import SOLVERS
 from ..exceptions import ConvergenceWarning
 

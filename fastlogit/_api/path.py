@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.matrices import as_numbers
+from .._kernels.orthant import carry_on
+from .._kernels.recycling import Recycling
 from .._objective.batch import Batch
 from .._objective.costs import require_memory
 from .._objective.evaluation import Request, Sketch, Structure
@@ -26,7 +28,7 @@ from .problem import Problem, read_problem
 from .progress import progress_bar
 from .reporting import report
 
-RUN = 8  # Strengths that share a working set.
+RUN = 12  # Strengths that share a working set.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,7 +100,7 @@ def fit_path(
     problem = read_problem(X, y, weights, offset, settings, clusters)
     family = Family(problem, settings, l1_ratio, penalty_factors, standardize)
     values = family.strengths(strengths)
-    with progress_bar(settings.progress, "fit", len(values)) as advance:
+    with progress_bar(settings.progress, "fit", len(values)) as advance, Recycling():
         fits = family.fit(values, advance=advance)
     report_each(fits, settings)
     return Path(values, tuple(fit.model for fit in fits))
@@ -234,21 +236,22 @@ def _start(
         return penalty.project(guide[index].solution.theta) if guide else None
     past = [fits[each].solution.theta for each in before]
     if guide:
-        change = guide[index].solution.theta - guide[before[-1]].solution.theta
-        return _carry_on(past[-1], change, penalty)
+        turn = guide[before[-1]].solution.theta, guide[index].solution.theta
+        return _carry_on(penalty, past[-1], *turn)
     first, middle, last = strengths[[before[0], before[-1], index]].tolist()
     is_even = (
         len(past) == 2 and last > middle / 2 and abs(first * last - middle**2) < middle**2 / 100
     )
-    return _carry_on(past[-1], past[-1] - past[0], penalty) if is_even else past[-1]
+    return _carry_on(penalty, past[-1], *past) if is_even else past[-1]
 
 
-def _carry_on(theta: np.ndarray, change: np.ndarray, penalty: Penalty) -> np.ndarray:
-    """Extrapolates, except that under L1 no coefficient leaves zero or passes through it."""
-    moved = theta + change
-    if not penalty.is_smooth:
-        moved[(moved * theta <= 0) & (penalty.l1[:, None] > 0)] = 0
-    return penalty.project(moved)
+def _carry_on(
+    penalty: Penalty, theta: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> np.ndarray:
+    if penalty.is_smooth:
+        return penalty.project(theta + after - before)
+    moved = carry_on(penalty, theta, before, after)
+    return moved if penalty.pinned is None and theta.shape[1] == 1 else penalty.project(moved)
 
 
 def _deviations(problem: Problem) -> np.ndarray:

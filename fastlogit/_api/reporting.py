@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._data.schema import Schema
-from .._solvers.driver import Solution
+from .._solvers.control import Solution
 from ..exceptions import RankWarning, SeparationWarning
 from .model import Model
 from .options import Options

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels import MaybeNone
-from .._kernels.columns import find_neighbours, keep_columns, survey_columns
+from .._kernels.columns import find_neighbours, keep_columns, keep_rows, survey_columns
 from .._kernels.predict import Output, predict
 from .._kernels.storage import Storage
 from .._kernels.threads import map_reduce, shard_rows
@@ -46,11 +46,6 @@ class Sparse(NamedTuple):
             starts = np.arange(len(self.indices) + 1) * self.indices.shape[1]
             parts = np.ones(self.indices.size, np.float32), self.indices.ravel(), starts
         return csr_array(parts, shape=(len(parts[2]) - 1, self.columns))
-
-    def take(self, rows: np.ndarray | slice) -> Sparse:
-        if self.starts is None:
-            return self._replace(indices=np.ascontiguousarray(self.indices[rows]))
-        return Sparse.of(self.to_csr()[rows])
 
 
 def _take(array: np.ndarray, index: np.ndarray, axis: int, threads: int | None) -> np.ndarray:
@@ -108,8 +103,13 @@ class Design(Storage):
             panel[rows] if isinstance(rows, slice) else _take(panel, rows, 0, threads)
             for panel in self.panels
         )
-        sparse = self.sparse and self.sparse.take(rows)
-        return _framed(n, panels, sparse, self.centre, self.scale)
+        return _framed(n, panels, self.sparse and self._take_sparse(rows), self.centre, self.scale)
+
+    def _take_sparse(self, rows: np.ndarray | slice) -> Sparse:
+        if self.sparse.starts is None:
+            return self.sparse._replace(indices=np.ascontiguousarray(self.sparse.indices[rows]))
+        index = np.arange(*rows.indices(self.n_rows)) if isinstance(rows, slice) else rows
+        return Sparse(*keep_rows(self, np.ascontiguousarray(index, np.intp)), self.sparse.columns)
 
     def frame(self, centring: bool) -> bool:
         """Centres and scales the columns that need it. Returns whether they fit float32's range."""

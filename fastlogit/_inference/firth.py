@@ -8,12 +8,12 @@ import numpy as np
 
 from .._kernels.history import History
 from .._kernels.predict import Output
-from .._kernels.rules import has_converged
 from .._objective.batch import Batch, weighted_gram
 from .._objective.evaluation import Evaluation, Request
 from .._objective.objective import PLAIN, NonFiniteError, Objective, Point
 from .._solvers.aliasing import aliased_features
-from .._solvers.driver import Control, Iteration, Solution, search_line
+from .._solvers.control import Control, Finish, Iteration, Solution
+from .._solvers.driver import search_line
 from .information import EXACT_HESSIAN, Information, submatrix
 from .scores import weights_of
 
@@ -95,7 +95,7 @@ def _minimise(
     The driver's own loop would end at a proof of separation, which is no obstacle here.
     """
     history, free = History(len(point.theta), 24), objective.free
-    least_gap, fruitless = math.inf, 0
+    finish = Finish(control, is_exact=False)
     while control.iterations_left:
         if not point.movement < 0.1:
             curvature = objective.information(point.sums.hessian)
@@ -105,18 +105,13 @@ def _minimise(
         solved[free, 0] = curvature.solve(point.gradient[free, 0])
         step, decrease, plain = history.direction(point.step, point.gradient, solved)
         gap = max(plain, decrease) / 2
-        control.history.append(Iteration(point.value + shift, gap, objective.n_passes))
-        if control.callback is not None and control.callback(control.history[-1]):
+        if control.record(Iteration(point.value + shift, gap, objective.n_passes)):
             return point.theta, point.value, "stopped"
 
-        # Rounding may keep the goal out of reach, but not the promise.
-        fruitless, least_gap = (0, gap) if gap < least_gap else (fruitless + 1, least_gap)
-        promise, movement = max(control.tol, 1e-13), point.movement if gap else 0
-        enough = promise if fruitless > 5 else control.goal(False)
-        if has_converged(DOUBT * gap, point.value, movement, enough):
+        if finish.is_reached(point.value, gap, DOUBT * gap, point.movement if gap else 0):
             return point.theta + step, point.value - gap, "converged"
         if (reached := search_line(objective, point, step, MOVEMENT)) is None:
-            is_near = has_converged(DOUBT * gap, point.value, 0, promise)
+            is_near = finish.is_reached(point.value, gap, DOUBT * gap, 0, has_failed=True)
             return point.theta, point.value, "converged" if is_near else "stalled"
         point = reached
     return point.theta, point.value, "max_iter"

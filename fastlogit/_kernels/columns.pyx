@@ -1,10 +1,11 @@
-"""Work on the column indices of a design's sparse part."""
+"""Work on the structure of a design's sparse part."""
 
 import numpy as np
 
 cimport numpy as cnp
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 from .simd cimport fl_sparse
 from .storage cimport Storage, buffer_of, integer_at
@@ -113,4 +114,28 @@ def keep_columns(Storage design, Py_ssize_t start, Py_ssize_t stop, places not N
         else:
             count = keep_entries(x, <int32_t *>x.indices, <float *>x.values, start, stop, place,
                                  length, kept, <float *>out)
-    return lengths, indices[:count].copy(), values[:count].copy()
+    return lengths, indices[:count], values[:count]
+
+
+def keep_rows(Storage design, cnp.ndarray rows not None):
+    """(starts, indices, values) of these rows of a CSR part."""
+    cdef const fl_sparse *x = sparse_rows(design, 0, 0)
+    cdef Py_ssize_t n = len(rows), i, first, length
+    cdef const cnp.npy_intp *row = <cnp.npy_intp *>buffer_of(rows, cnp.NPY_INTP, n)
+    starts = np.zeros(n + 1, np.int64)
+    cdef int64_t *start = <int64_t *>cnp.PyArray_DATA(starts)
+    for i in range(n):
+        if not (x.values and 0 <= row[i] < design.matrix.rows):
+            raise IndexError(f"X has no row {row[i]} of stored values.")
+        start[i + 1] = start[i] + row_start(x, row[i] + 1) - row_start(x, row[i])
+    cdef Py_ssize_t index_size = 8 if x.wide_indices else 4, size = 8 if x.wide_values else 4
+    indices, values = np.empty(start[n], f"i{index_size}"), np.empty(start[n], f"f{size}")
+    cdef char *new_indices = <char *>cnp.PyArray_DATA(indices)
+    cdef char *new_values = <char *>cnp.PyArray_DATA(values)
+    with nogil:
+        for i in range(n):
+            first, length = row_start(x, row[i]), start[i + 1] - start[i]
+            memcpy(new_indices + start[i] * index_size, <char *>x.indices + first * index_size,
+                   length * index_size)
+            memcpy(new_values + start[i] * size, <char *>x.values + first * size, length * size)
+    return starts, indices, values

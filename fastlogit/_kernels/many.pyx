@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t
 from .loss cimport Response
 from .newton cimport Outcome, Settings, newton
 from .penalty cimport PenaltyKernel, Terms, advance, centre_classes, penalise
-from .rules cimport accuracy_promise
+from .rules cimport accuracy_promise, polished
 from .runtime cimport Scratch, account, allocate_doubles, open_scratch, release
 from .storage cimport Matrix, Storage, buffer_of, doubles, find_frame
 
@@ -73,7 +73,7 @@ cdef int fit_one(
     cdef double promise = accuracy_promise(max(weight, stop - start))
     settings.tol = promise if settings.tol < 0 else settings.tol
     if polish and settings.tol <= promise:
-        settings.tol = min(settings.tol, 1e-13)
+        settings.tol = polished(settings.tol, True)
     settings.null_weight = weight
     newton(&X, y, start, stop, terms, settings, theta, &outcome, scratch)
     for j in range(X.dense if X.centre else 0):

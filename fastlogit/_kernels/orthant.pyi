@@ -6,6 +6,9 @@ from .penalty import PenaltyKernel
 
 def least_slope(penalty: PenaltyKernel, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray: ...
 def pull(penalty: PenaltyKernel, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray: ...
+def carry_on(
+    penalty: PenaltyKernel, theta: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> np.ndarray: ...
 
 class Orthant:
     held: np.ndarray

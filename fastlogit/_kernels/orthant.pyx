@@ -62,6 +62,24 @@ def pull(PenaltyKernel penalty, theta not None, gradient not None):
     return result
 
 
+def carry_on(PenaltyKernel penalty, theta not None, before not None, after not None):
+    """theta + after - before, within bounds. Under L1 nothing leaves zero or passes through it."""
+    cdef const Terms *terms = with_corners(penalty)
+    result = np.empty(penalty.shape)
+    cdef const double *x = coefficients(penalty, theta)
+    cdef const double *old = coefficients(penalty, before)
+    cdef const double *new = coefficients(penalty, after)
+    cdef double *out = coefficients(penalty, result)
+    cdef double moved
+    cdef Py_ssize_t i, j
+    for j in range(terms.size):
+        for i in range(j * terms.width, (j + 1) * terms.width):
+            moved = 0 if terms.l1[j] and not x[i] else x[i] + new[i] - old[i]
+            moved = 0 if terms.l1[j] and moved * x[i] < 0 else moved
+            out[i] = min(max(moved, terms.lower[j]), terms.upper[j])
+    return result
+
+
 cdef class Orthant:
     """The region about `theta` in which no coefficient passes through zero or a bound.
 

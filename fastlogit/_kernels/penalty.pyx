@@ -16,6 +16,8 @@ cdef double penalise(const Terms *terms, const double *theta, double *gradient) 
     cdef Py_ssize_t width = terms.width, i, j
     cdef double total = 0, squares, l2
     for j in range(terms.size):
+        if width == 1 and theta[j] == 0:
+            continue
         squares, l2 = 0, terms.l2[j]
         for i in range(j * width, (j + 1) * width):
             gradient[i] += l2 * theta[i]

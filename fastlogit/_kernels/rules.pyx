@@ -90,6 +90,11 @@ cpdef double accuracy_promise(double n) noexcept nogil:
     return max(min(1e-6, 0.01 / n), 1e-13)
 
 
+cpdef double polished(double tol, bint is_exact) noexcept nogil:
+    """The tolerance for 8 digits in the coefficients. Newton's last step squares the error."""
+    return min(tol, 1e-13 if is_exact else 1e-18)
+
+
 cpdef double first_stretch(double gap, double value, double weight) noexcept nogil:
     """How far to lengthen Newton's first step from the null model of two classes.
 

@@ -143,6 +143,11 @@ class Batch(Rows):
         result.hessian = np.array(map_reduce(block, list(importance), self.threads))
         return result
 
+    def diagonal(self, theta: np.ndarray, single: bool) -> Any:
+        """Of the Hessian."""
+        with np.errstate(all="ignore"):
+            return self._read(theta, None, Request(gradient=False, diagonal=True), single).diagonal
+
     def _hessian(self, theta: np.ndarray, single: bool) -> np.ndarray | None:
         return self._read(theta, None, Request(gradient=False), single, hessian=True).hessian
 

@@ -41,6 +41,8 @@ class Memory:
 
     hessian: Any = None
     factors: Any = None
+    typical: Any = None
+    extents: np.ndarray | None = None
     working_set: Any = None
     reach: tuple[np.ndarray, float] | None = None  # Weights of a norm, and the longest row by it.
 
@@ -54,7 +56,7 @@ class Objective:
         self.single = single and data.is_single  # Solvers turn these off when digits run short.
         self.single_sketches = data.is_moderate and data.shape.dense == data.shape.columns
         self.n_passes = 0
-        self.is_working_set = False
+        self.is_working_set = self.ignores_spikes = False
 
     @cached_property
     def exclusive_runs(self) -> np.ndarray:
@@ -66,7 +68,10 @@ class Objective:
     @cached_property
     def extents(self) -> np.ndarray:
         """The largest magnitude of each feature."""
-        return self.data.reduce(_extents, combine=np.maximum)
+        memory = self.memory or Memory()
+        if memory.extents is None:
+            memory.extents = self.data.reduce(_extents, combine=np.maximum)
+        return memory.extents
 
     @property
     def noise(self) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from .._kernels.history import History
 from .._kernels.linalg import inner
 from .._kernels.proximal import minimise_model
+from .._kernels.threads import brief_shards
 from .._objective.costs import hessian_bytes, require_memory
 from .._objective.evaluation import Request, Sketch, Structure
 from .._objective.objective import Objective, Point
@@ -141,7 +142,8 @@ class LBFGS(Preconditioned):
         shape = self.objective.shape
         # Each pair costs two sweeps over two vectors; together they may cost half a pass.
         pairs = shape.pass_time(self.objective.single) / (2 * shape.unknowns)
-        self.history = History(shape.unknowns, int(min(max(pairs, 4), 24)))
+        pairs = int(min(max(pairs, 4), 24))
+        self.history, self.sweep_time = History(shape.unknowns, pairs), 0.1 * pairs * shape.unknowns
 
     def distrust(self) -> None:
         super().distrust()
@@ -156,7 +158,8 @@ class LBFGS(Preconditioned):
             self.history.clear()
             self.history.scale = 1 if self.curvature.is_whole else self.history.scale
         solved = self.curvature.preconditioner.solve(point.gradient)
-        step, decrease, plain = self.history.direction(point.step, point.gradient, solved)
+        team = brief_shards(self.sweep_time, 5000, self.objective.data.threads)
+        step, decrease, plain = self.history.direction(point.step, point.gradient, solved, *team)
         # The history may remember curvature that has gone.
         return step, max(plain if self.curvature.is_whole else plain / 4, decrease) / 2
 

@@ -85,7 +85,7 @@ class Blocks(Preconditioner):
     """Ignores the coupling between classes. A single block is shared, at each class's scale."""
 
     def __init__(
-        self, sums: Evaluation, penalty: Penalty, threads: int | None, dropping: bool
+        self, sums: Evaluation, penalty: Penalty, point: Point, threads: int | None, dropping: bool
     ) -> None:
         self.penalty, self.factors, self.scales = penalty, sums.hessian, 1.0
         self.diagonal = self.factors.diagonal(axis1=1, axis2=2).T.copy()
@@ -105,6 +105,14 @@ class Blocks(Preconditioner):
 
         threads = threads if self.factors.size > 100_000 else 1
         self.smallest_pivot = map_reduce(factorise, range(len(self.factors)), threads, min)
+
+        # A badly fitted class has slope and no curvature. Its long step would make the line
+        # search cut short those of all the others.
+        gains = np.maximum((self.solve(point.gradient) * point.gradient).sum(axis=0), 0)
+        score_changes = np.sqrt(gains) / np.sqrt(np.maximum(self.diagonal[0], 1e-290))
+        damping = (score_changes / 1.3).clip(1, 30)
+        self.scales = self.scales / damping[:, None]
+        self.diagonal = self.diagonal * damping + penalty.l2[:, None] * (damping - 1)
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         by_class = np.multiply(gradient.T, self.scales, order="C")

@@ -10,7 +10,7 @@ from .._data.design import Design, Sparse
 from .._kernels.columns import survey_columns
 from .._objective.batch import Batch
 from .._objective.objective import Objective
-from .driver import Control, Solution, Solve
+from .control import Control, Solution, Solve
 
 
 def solve_without_rare_columns(
@@ -45,7 +45,7 @@ def solve_without_rare_columns(
 
 
 def _merged(data: Batch, kept: np.ndarray, lone: np.ndarray) -> tuple[Design, Any]:
-    """The `kept` columns, then one for each row's `lone` ones, and the unit rows that merge them."""
+    """The `kept` columns, then one for each row's `lone` ones. Also, the merging unit rows."""
     from scipy import sparse
 
     n, common = data.shape.rows, data.design.select(kept, data.threads)

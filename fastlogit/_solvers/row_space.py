@@ -10,7 +10,7 @@ from .._objective.batch import Batch, weighted_gram
 from .._objective.costs import cholesky_time
 from .._objective.objective import Objective
 from .._objective.penalty import Penalty
-from .driver import Control, Solve
+from .control import Control, Solve
 
 PASSES = 30  # What the problem might take as it is.
 
@@ -45,7 +45,8 @@ def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.nda
     reduced = data.changed(design=Design(n, (upper.T,)), is_moderate=False)
     pinned = None if penalty.pinned is None else penalty.pinned[: 1 + n]
     smaller = Objective(reduced, Penalty(shape.width, penalty.l2[: 1 + n], None, pinned))
-    theta = solve(smaller, None, Control(tol / 1e3, 500)).theta
+    smaller.ignores_spikes = True  # A triangle has them whatever X is.
+    theta = solve(smaller, None, Control(tol / 30, 500)).theta
 
     # The combination a has the same scores: XXᵀa = Uᵀβ.
     slopes = np.vstack([np.zeros(shape.width), theta[1:]])

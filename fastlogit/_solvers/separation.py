@@ -7,17 +7,40 @@ import numpy as np
 from .._data.targets import all_shares
 from .._kernels.predict import Output
 from .._objective.batch import Batch
-from .._objective.objective import Objective
+from .._objective.objective import Objective, Point
+from .control import STALL
 from .preconditioners import Preconditioner
+
+
+class Climb:
+    """Scores that keep moving while the gap vanishes: separation, or an outlier being fitted."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.length = objective, 0
+        self.mean_weight = float(objective.data.class_weights.sum()) / objective.shape.rows
+
+    def is_suspected(self, point: Point, step: np.ndarray, gap: float) -> bool:
+        is_climbing = gap <= STALL * point.value and 0.3 < point.movement < np.inf
+        if not (is_climbing or point.value < 1e-3 * self.mean_weight):
+            return False
+        self.length, self.step, self.objective.single = self.length + is_climbing, step, False
+        return True
+
+    def separating(self, theta: np.ndarray) -> tuple[int, ...]:
+        """No proof is needed once scores have climbed for longer than any outlier could explain."""
+        proof = self.length < 60
+        along_step = separating_features(self.objective, self.step, proof)
+        return along_step or separating_features(self.objective, theta, proof)
+
+    def separating_unproven(self) -> tuple[int, ...]:
+        """For a run that can go no further."""
+        return separating_features(self.objective, self.step, False) if self.length > 2 else ()
 
 
 def separating_features(
     objective: Objective, direction: np.ndarray, proof: bool
 ) -> tuple[int, ...]:
-    """The features that carry `direction`, if it separates the classes; otherwise none.
-
-    No `proof` is needed once scores have climbed for longer than any outlier could explain.
-    """
+    """The features that carry `direction`, if it separates the classes; otherwise none."""
     penalty = objective.penalty
     allowed = penalty.unpenalised()[:, None]
     if not allowed[1:].any() and objective.data.class_weights.all():

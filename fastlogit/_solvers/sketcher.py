@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .._objective.objective import Memory, Objective, Point
 from .factors import find_factors, may_have_factors
 from .preconditioners import Blocks, Diagonal, Factored, Preconditioner, Whole
 from .recipes import DIAGONAL, SHARED, WHOLE, Recipe, Recipes
+from .spikes import has_spikes, typical_columns
 
 SINGLE_SKETCH_PIVOT = 1e-5  # Below these, float32's rounding would distort a direction.
 SINGLE_PASS_PIVOT = 1e-7
@@ -62,8 +63,9 @@ class Sketcher:
             return Request(diagonal=True)
         if self.sample is not None and recipe.rows > 2000:
             # If a quarter of the sample is unlike the whole of it, the sample is unlike the data.
-            whole = self._diagonal(self.sample, theta)
-            if not self._resembles(4 * self._diagonal(self.sample.take(np.s_[::4]), theta), whole):
+            single = self.objective.single
+            whole = self.sample.diagonal(theta, single)
+            if not self._resembles(4 * self.sample.take(np.s_[::4]).diagonal(theta, single), whole):
                 self.sample = None
                 self.learn_norm(whole)
         shape = self.objective.shape
@@ -103,20 +105,11 @@ class Sketcher:
     def has_spikes(self) -> bool:
         """Whether a few rows dominate a column. Only the whole Hessian sees past them."""
         theta, diagonal = self.first_seen
-        sample = self.objective.data.sample(600)
-        thirds = [self._diagonal(sample.take(np.s_[i::3]), theta).sum(axis=1) for i in range(3)]
-        typical = 3 * np.min(thirds, axis=0)
-        # A column that is missing from the sample is rare, which is no spike in itself.
-        typical[typical == 0] = np.median(typical[typical > 0]) if typical.any() else 0
-        typical += self.objective.penalty.l2
-        penalty, dense = self.objective.penalty, self.objective.shape.dense
-        suspects = (diagonal > 300 * typical) & penalty.movable()
-        if sample.design.sparse and (suspects & ~penalty.unpenalised())[1 + dense :].any():
-            # The sample holds a few entries of each sparse column, which may be small by chance.
-            values = sample.design.sparse.to_csr().data
-            is_large = self.objective.extents > 30 * np.median(abs(values)) if len(values) else True
-            suspects[1 + dense :] &= (is_large | penalty.unpenalised())[1 + dense :]
-        return bool(suspects.any())
+        if self.objective.ignores_spikes:
+            return False
+        if self.memory.typical is None:
+            self.memory.typical = typical_columns(self.objective, theta)
+        return has_spikes(self.objective, diagonal, self.memory.typical)
 
     def _recall(self, recipe: Recipe, point: Point) -> Evaluation | None:
         """Another fit's Hessian at this one's scale, if their diagonals are alike."""
@@ -134,19 +127,14 @@ class Sketcher:
         return replace(point.sums, hessian=scale * known.sums.hessian)
 
     def _measure(self, sketch: Sketch, point: Point) -> Evaluation:
-        sample, theta = self.sample, point.theta
-        if sample and self._resembles(self._diagonal(sample, theta), point.sums.diagonal):
+        sample, theta, single = self.sample, point.theta, self.objective.single
+        if sample and self._resembles(sample.diagonal(theta, single), point.sums.diagonal):
             request = Request(
                 diagonal=sketch.structure != WHOLE, sketch=sketch._replace(fraction=1)
             )
-            return sample.evaluate(theta, None, request, self.objective.single or sketch.single)
+            return sample.evaluate(theta, None, request, single or sketch.single)
         self.sample = None
         return self.objective.evaluate(theta, Request(diagonal=True, sketch=sketch)).sums
-
-    def _diagonal(self, sample: Batch, theta: np.ndarray) -> Any:
-        request = Request(gradient=False, diagonal=True)
-        with np.errstate(all="ignore"):
-            return sample.evaluate(theta, None, request, self.objective.single).diagonal
 
     def _resembles(self, sampled: np.ndarray, exact: np.ndarray) -> bool:
         """A sample misses rare columns and outliers, which shows in the Hessian's diagonal."""
@@ -159,7 +147,7 @@ class Sketcher:
             return self._diagonal_with_factors(sums, point)
         if sketch.structure == WHOLE:
             return Whole(sums, penalty, point, penalty.is_smooth or sketch.single, is_partial)
-        return Blocks(sums, penalty, self.objective.data.threads, is_partial)
+        return Blocks(sums, penalty, point, self.objective.data.threads, is_partial)
 
     def _diagonal_with_factors(self, sums: Evaluation, point: Point) -> Diagonal:
         objective, memory = self.objective, self.memory

@@ -13,7 +13,7 @@ from .._objective.evaluation import Request
 from .._objective.objective import Memory, Objective
 from .._objective.penalty import Penalty
 from .._objective.shared import read_together
-from .driver import Control, Solution, Solve
+from .control import Control, Solution, Solve
 from .recipes import WHOLE, Recipes
 
 
@@ -56,15 +56,19 @@ def needs_working_set(objective: Objective, recipes: Recipes) -> bool:
 def solve_on_working_sets(
     objective: Objective, start: np.ndarray | None, control: Control, solve: Solve
 ) -> Solution:
+    if start is not None and objective.memory and (chosen := objective.memory.working_set):
+        return chosen.solve(objective, start, control, solve)  # Its chooser checks the rest.
     data, penalty = objective.data, objective.penalty
     assert isinstance(data, Batch)
     point = objective.evaluate_start(start, lambda _: Request())
     pull, kept = pull_of(penalty, point.theta, point.gradient), np.zeros(1, np.intp)
+    working = None
     while True:
         active = int((pull == np.inf).sum())
         wanting = int((pull > 1).sum()) - active
         most = max(2 * active, len(pull) // (100 if data.shape.dense else 30), 50)
-        working = WorkingSet(data, _strongest(pull, min(most, 2 * wanting + active // 3), kept))
+        if working is None or working.leaves_out(pull):
+            working = WorkingSet(data, _strongest(pull, min(most, 2 * wanting + active // 3), kept))
         # While many features are left out, precision on the others would be wasted.
         is_final = not working.leaves_out(pull) and wanting <= max(active // 4, 10)
         rough = replace(control, tol=1e-4, rough=True, polish=False)
