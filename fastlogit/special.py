@@ -3,13 +3,18 @@
 float32 stays float32. The first five are NumPy ufuncs.
 """
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from ._kernels import special as _compiled
 from ._kernels.special import log_sigmoid, logit, odds, sigmoid, softplus
+from ._kernels.threads import map_reduce, shard_rows
+
+MANY = 20_000  # Scores that are worth some planning.
 
 __all__ = [
     "log_sigmoid",
@@ -38,7 +43,10 @@ def logistic_pdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Any:
 
 def logsumexp(z: ArrayLike, axis: int = -1) -> Any:
     """log Σ exp(z) along an axis."""
-    scores = _axis_last(_as_floats(z, "z"), axis)
+    scores = _as_floats(z, "z")
+    if scores.size >= MANY:
+        return _normalise_many(_compiled.logsumexp, scores, axis).squeeze(axis)[()]
+    scores = _axis_last(scores, axis)
     return _compiled.logsumexp(scores) if scores.shape[-1] else scores.sum(-1) - np.inf
 
 
@@ -76,5 +84,30 @@ def _axis_last(scores: np.ndarray, axis: int) -> np.ndarray:
 
 def _normalise(function: np.ufunc, z: ArrayLike, axis: int) -> Any:
     scores = _as_floats(z, "z")
+    if scores.size >= MANY:
+        return _normalise_many(function, scores, axis)
     result = function(_axis_last(scores, axis), order="C")
     return (result if axis == -1 else np.moveaxis(result, -1, axis)).reshape(scores.shape)
+
+
+def _normalise_many(function: np.ufunc, scores: np.ndarray, axis: int) -> np.ndarray:
+    """On threads, and with no copy if either order is contiguous. The axis is kept."""
+    axis = normalize_axis_index(axis, scores.ndim)
+    if scores.flags.f_contiguous and not scores.flags.c_contiguous:
+        return _normalise_many(function, scores.T, -1 - axis).T
+    before, (classes, *after) = scores.shape[:axis], scores.shape[axis:]
+    z = np.require(scores, requirements=["C", "A"]).reshape(math.prod(before), classes, -1)
+    reduces = function is _compiled.logsumexp
+    out = np.empty((len(z), 1 if reduces else classes, z.shape[2]), z.dtype)
+
+    def fill(ends: tuple[int, int]) -> int:
+        part = np.s_[slice(*ends)] if len(z) >= z.shape[2] else np.s_[..., slice(*ends)]
+        if z.shape[2] > 4 or (z.shape[2] > 1 and classes > _compiled.LONGEST_STRIDED_AXIS):
+            _compiled.normalise_middle(function, z[part], out[part])
+        else:
+            function(z[part].mT, out=out[part][:, 0] if reduces else out[part].mT)
+        return 0
+
+    align = 1 if len(z) >= z.shape[2] else 128
+    map_reduce(fill, shard_rows(max(len(z), z.shape[2]), z.size / 20, align=align), None)
+    return out.reshape(*before, -1, *after)

@@ -5,6 +5,12 @@
 
 #include "special.h"
 
+INLINE vec largest_across(const real *z, ptrdiff_t classes, ptrdiff_t ld) {
+    vec top = load(z);
+    for (ptrdiff_t k = 1; k < classes; k++) top = larger(load(z + k * ld), top);
+    return top;
+}
+
 static double binary_link(const fl_block *block) {
     const real *scores = block->scores, *targets = block->targets, *weights = block->weights;
     real *residuals = block->residuals, *curvature = block->curvature;

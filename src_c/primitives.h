@@ -108,9 +108,8 @@ typedef struct {
     void (*cross_curvature)(const fl_block *block, ptrdiff_t k, ptrdiff_t l, void *out);
 
     void (*map)(fl_function function, const void *x, ptrdiff_t n, void *out);
-    /* In place over the first axis of padded (classes, ld); log-sum-exp lands in the first line. */
-    void (*normalise_across)(fl_normaliser kind, void *z, ptrdiff_t classes, ptrdiff_t rows,
-                             ptrdiff_t ld);
+    /* Across the lines of z, one for each class. Log-sum-exp writes one line. out may be z. */
+    void (*normalise_across)(fl_normaliser kind, const fl_matrix *z, void *out, ptrdiff_t ldo);
     /* Over one contiguous line. out has n items, or one for log-sum-exp. */
     void (*normalise_along)(fl_normaliser kind, const void *z, ptrdiff_t n, void *out);
 } fl_primitives;

@@ -5,6 +5,7 @@
 #include "vector.h"
 
 #define CLASS_VECTORS 4 /* Vectors of classes that stay in registers along a row. */
+#define GROUP 8         /* Entries, which most short rows stay within. */
 #define LOOKAHEAD 48    /* Entries between a prefetch and its use. */
 
 typedef enum { ONES, FLOATS, DOUBLES } value_kind;
@@ -46,8 +47,31 @@ INLINE void prefetch_entries(sparse_job job, ptrdiff_t e) {
         __builtin_prefetch((void *)((uintptr_t)job.x.values + soon * (job.kind == DOUBLES ? 8 : 4)));
 }
 
+/* A loop over a short row of any length ends in a mispredicted branch. This takes a fixed group of
+ * entries and masks those of later rows. It returns how many rows it has done. */
+INLINE ptrdiff_t short_scores(sparse_job job, const double *coef, double *scores) {
+    ptrdiff_t entries = job.last_entry + 1 - row_start(job, 0), r = 0;
+    if (entries >= GROUP * job.rows || entries < job.rows / 2 || entries % job.rows == 0)
+        return 0;
+    for (; r < job.rows && row_start(job, r + 1) + GROUP <= job.last_entry; r++) {
+        ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1);
+        vec sum = {0};
+        prefetch_entries(job, e);
+        do {
+            UNROLLED for (int v = 0; v < GROUP / LANES; v++, e += LANES) {
+                vec values = {0}, factors = {0};
+                UNROLLED for (int l = 0; l < LANES; l++)
+                    values[l] = value_at(job, e + l), factors[l] = coef[column_at(job, e + l)];
+                sum += choose(first_lanes(end - e), values * factors, splat(0));
+            }
+        } while (e < end);
+        scores[r] += sum_lanes(sum);
+    }
+    return r;
+}
+
 INLINE void binary_scores(sparse_job job, const double *coef, double *scores) {
-    for (ptrdiff_t r = 0; r < job.rows; r++) {
+    for (ptrdiff_t r = short_scores(job, coef, scores); r < job.rows; r++) {
         ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1);
         double even = 0, odd = 0;
         for (; e + 1 < end; e += 2) {

@@ -60,31 +60,65 @@ INLINE vec all_but_one(exp_sum sum) { return sum.below + (sum.ties - 1); }
 /* top - top makes the result NaN where the largest score is infinite, as it is in SciPy. */
 INLINE vec softmax_factor(vec top, vec others) { return 1 / (1 + others) + (top - top); }
 
-INLINE vec largest_across(const real *z, ptrdiff_t classes, ptrdiff_t ld) {
-    vec top = load(z);
-    for (ptrdiff_t k = 1; k < classes; k++) top = larger(load(z + k * ld), top);
-    return top;
+#define STRIP 32 /* Vectors of rows that go down the classes together. */
+
+/* `count` vectors, of which the last holds `last` rows. */
+INLINE void normalise_strip(fl_normaliser kind, fl_matrix z, int count, ptrdiff_t last, real *out,
+                            ptrdiff_t ldo) {
+#define EACH_VECTOR(k, body)                                                       \
+    for (int v = 0; v < count; v++) {                                              \
+        const real *from = (const real *)z.data + (k) * z.ld + v * LANES;          \
+        real *to = out + (k) * ldo + v * LANES;                                    \
+        ptrdiff_t n = v < count - 1 ? LANES : last;                                \
+        (void)from, (void)to;                                                      \
+        body;                                                                      \
+    }
+    vec top[STRIP], lost[STRIP];
+    exp_sum sum[STRIP];
+    for (int v = 0; v < count; v++)
+        top[v] = splat(-INFINITY), lost[v] = sum[v].below = sum[v].ties = splat(0);
+    for (ptrdiff_t k = 0; k < z.lines; k++) EACH_VECTOR(k, {
+        __builtin_prefetch(from + 4 * z.ld);
+        top[v] = larger(load_first(from, n), top[v]);
+    })
+    for (ptrdiff_t k = 0; k < z.lines; k++) EACH_VECTOR(k, {
+        __builtin_prefetch(from + 2 * z.ld);
+        if (kind == FL_SOFTMAX) __builtin_prefetch(to + 2 * ldo, 1);
+        vec score = load_first(from, n);
+        exp_sum added = sum[v];
+        added.below = lost[v]; /* Kahan's summation keeps a long axis accurate. */
+        vec term = add_term(&added, score == top[v], exp_negative(score - top[v]));
+        vec total = sum[v].below + added.below;
+        lost[v] = added.below - (total - sum[v].below);
+        sum[v].below = total;
+        sum[v].ties = added.ties;
+        if (kind == FL_SOFTMAX) store_first(to, term, n);
+    })
+    vec *finish = lost;
+    for (int v = 0; v < count; v++)
+        finish[v] = kind == FL_SOFTMAX ? softmax_factor(top[v], all_but_one(sum[v]))
+                                       : log1p_positive(all_but_one(sum[v]));
+    for (ptrdiff_t k = 0; k < (kind == FL_LOGSUMEXP ? 1 : z.lines); k++) EACH_VECTOR(k, {
+        if (kind != FL_LOGSUMEXP) __builtin_prefetch(to + 4 * ldo, 1);
+        if (kind == FL_LOG_SOFTMAX) __builtin_prefetch(from + 4 * z.ld);
+        store_first(to, kind == FL_LOGSUMEXP ? top[v] + finish[v]
+                        : kind == FL_SOFTMAX ? load_first(to, n) * finish[v]
+                                             : load_first(from, n) - top[v] - finish[v], n);
+    })
+#undef EACH_VECTOR
 }
 
-static void normalise_across(fl_normaliser kind, void *scores, ptrdiff_t classes, ptrdiff_t rows,
-                             ptrdiff_t ld) {
-    for (real *z = scores; z < (real *)scores + rows; z += LANES) {
-        vec top = largest_across(z, classes, ld);
-        exp_sum sum = {{0}, {0}};
-        for (ptrdiff_t k = 0; k < classes; k++) {
-            vec score = load(z + k * ld);
-            vec term = add_term(&sum, score == top, exp_negative(score - top));
-            if (kind == FL_SOFTMAX) store(z + k * ld, term);
-        }
-        if (kind == FL_SOFTMAX) {
-            vec factor = softmax_factor(top, all_but_one(sum));
-            for (ptrdiff_t k = 0; k < classes; k++) store(z + k * ld, load(z + k * ld) * factor);
-            continue;
-        }
-        vec log_sum = log1p_positive(all_but_one(sum));
-        if (kind == FL_LOGSUMEXP) store(z, top + log_sum);
-        else for (ptrdiff_t k = 0; k < classes; k++)
-            store(z + k * ld, load(z + k * ld) - top - log_sum);
+static void normalise_across(fl_normaliser kind, const fl_matrix *scores, void *result,
+                             ptrdiff_t ldo) {
+    for (ptrdiff_t first = 0; first < scores->length; first += STRIP * LANES) {
+        fl_matrix z = *scores;
+        z.data = (const real *)z.data + first;
+        real *out = (real *)result + first;
+        ptrdiff_t rows = MIN(STRIP * LANES, z.length - first), count = (rows + LANES - 1) / LANES;
+        ptrdiff_t last = rows - (count - 1) * LANES;
+        if (kind == FL_LOGSUMEXP) normalise_strip(FL_LOGSUMEXP, z, count, last, out, ldo);
+        else if (kind == FL_SOFTMAX) normalise_strip(FL_SOFTMAX, z, count, last, out, ldo);
+        else normalise_strip(FL_LOG_SOFTMAX, z, count, last, out, ldo);
     }
 }
 

@@ -11,10 +11,16 @@ from numpy.typing import ArrayLike
 from .._data.matrices import as_numbers, read_design
 from .._data.targets import read_indices, read_offset, read_weights
 from .._kernels.linalg import all_finite, unfold_pairs
+from .._kernels.plain import read_plain
+from .._kernels.threads import BRIEF, brief_shards
 from .._objective.batch import Batch
-from .._objective.costs import hessian_bytes, require_memory
+from .._objective.costs import Shape, hessian_bytes, require_memory
 from .._objective.evaluation import Evaluation, Request, Sketch, Structure
 from .._objective.objective import PLAIN
+
+FEW = 4_000_000  # Entries of X.
+LOSS = Request(gradient=False)
+HESSIAN = Request(sketch=Sketch(Structure.WHOLE))
 
 
 def nll(
@@ -37,7 +43,7 @@ def nll(
     weights : (n,)
     offset : (n,) for two classes, or (n, K)
     """
-    return _evaluate(X, y, coef, intercept, weights, offset, Request(gradient=False)).loss
+    return _evaluate(X, y, coef, intercept, weights, offset, LOSS).loss
 
 
 def nll_and_gradient(
@@ -67,14 +73,16 @@ def hessian(
     offset: ArrayLike | None = None,
 ) -> np.ndarray:
     """The Hessian of `nll`, class by class, each with its intercept first."""
-    request = Request(sketch=Sketch(Structure.WHOLE))
-    sums = _evaluate(X, y, coef, intercept, weights, offset, request)
+    sums = _evaluate(X, y, coef, intercept, weights, offset, HESSIAN)
     return unfold_pairs(sums.hessian, sums.gradient.shape[1])
 
 
 def _evaluate(
     X: Any, y: Any, coef: Any, intercept: Any, weights: Any, offset: Any, request: Request
 ) -> Evaluation:
+    is_bare = weights is None and offset is None and type(X) is np.ndarray and X.size < FEW
+    if is_bare and (sums := _evaluate_few(X, y, coef, intercept, request)):
+        return sums
     design, schema = read_design(X)
     if schema.levels:
         raise TypeError("X has categorical columns. Only fits and models take those.")
@@ -93,15 +101,38 @@ def _evaluate(
     if request.sketch:
         require_memory(hessian_bytes(batch.shape), "The Hessian", "Use fewer columns or classes.")
 
-    centre, _, is_moderate = design.find_frame(True) if design.is_single else (None, None, False)
-    for single in (True, False) if is_moderate and centre is None else (False,):
+    for single in (True, False) if design.is_single and design.suits_float32() else (False,):
         if request.sketch:
             request = request._replace(sketch=request.sketch._replace(single=single))
         with np.errstate(all="ignore"):
             sums = batch.evaluate(theta, None, request, single)
-        if math.isfinite(sums.loss) and all_finite(sums.gradient):
+        if _is_finite(sums):
             return sums
     for name, values in (("coef", coef), ("intercept", intercept)):
         if not np.isfinite(values).all():
             raise ValueError(f"{name} must be finite.")
     batch.refuse(schema)
+
+
+def _evaluate_few(X: Any, y: Any, coef: Any, intercept: Any, request: Request) -> Evaluation | None:
+    """A brief pass with no setup. None for anything else, or anything wrong."""
+    if (plain := read_plain(X, y, coef, intercept)) is None:
+        return None
+    rows, theta = plain
+    (n, p), width = X.shape, theta.shape[1]
+    single, team = X.itemsize == 4 and rows.design.suits_float32(), (1, 1)
+    if (n * theta.size + theta.size**2) * (theta.size if request.sketch else 1) > 20_000:
+        time = Shape(n, p, p, p * X.itemsize, 0, width).pass_time(single)
+        if request.sketch or time + theta.size > BRIEF:
+            return None
+        team = brief_shards(time, 3 * theta.size, None)
+    gradient = np.zeros(theta.shape)
+    pairs = np.zeros((width * (width + 1) // 2, 1 + p, 1 + p)) if request.sketch else None
+    wanted = gradient if request.gradient else None
+    loss, _ = rows.accumulate(0, n, single, theta, None, wanted, None, None, None, pairs, None, *team)
+    sums = Evaluation(loss, 0, gradient, None, None, pairs)
+    return sums if _is_finite(sums) else None
+
+
+def _is_finite(sums: Evaluation) -> bool:
+    return math.isfinite(sums.loss) and all_finite(sums.gradient)

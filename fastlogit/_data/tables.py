@@ -117,11 +117,9 @@ def read_table(table: Any, known: Schema | None, unseen: str) -> tuple[Design, S
         if missing := [name for name in names if name not in columns]:
             raise ValueError(f"X lacks columns that the model has: {missing}.")
 
-    if len(frame) <= FEW_ROWS and not (known and known.levels) and names == tuple(columns):
-        dtypes = set(table.dtypes) if frame.implementation.is_pandas() else ()
-        if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-            matrix = table.to_numpy(np.result_type(*dtypes))
-            return Design(len(matrix), (matrix,)), known or Schema(len(names), names)
+    is_as_fitted = not (known and known.levels) and names == tuple(columns)
+    if is_as_fitted and frame.implementation.is_pandas() and (matrix := _whole(table)) is not None:
+        return Design(len(matrix), (matrix,)), known or Schema(len(names), names)
 
     numeric, factors = [], {}
     for index, name in enumerate(names):
@@ -137,6 +135,18 @@ def read_table(table: Any, known: Schema | None, unseen: str) -> tuple[Design, S
     schema = known or Schema(len(names), names, levels)
     codes = _encode(factors, schema, len(frame), unseen) if factors else None
     return Design(len(frame), _as_panels(numeric), codes), schema
+
+
+def _whole(table: Any) -> Any:
+    """A numeric pandas frame as one array, if that is a small copy or none."""
+    dtypes = set(table.dtypes)
+    if not (dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)):
+        return None
+    if len(table) > FEW_ROWS:
+        head = table.iloc[:1]
+        if not np.may_share_memory(head.to_numpy(), head.to_numpy()):
+            return None
+    return table.to_numpy(np.result_type(*dtypes))
 
 
 def _encode(factors: dict[int, Factor], schema: Schema, rows: int, unseen: str) -> Sparse:

@@ -16,7 +16,9 @@ from .storage cimport doubles
 cnp.import_array()
 
 cdef enum:
-    PANEL = 24
+    PANEL = 24  # Rows that are finished one by one.
+    BAND = 8 * PANEL  # Rows that share one sweep over all those above them.
+    DEPTH = 256  # Of those above, as many as stay in cache.
 
 cdef double ROUNDING = 2e-15  # The relative error of a Gram matrix's entries.
 
@@ -41,12 +43,11 @@ cdef double rounding_of_pivot(
     """The error in pivot j, which grows with the combination of earlier rows that it is left by."""
     cdef double size = sqrt(diagonal[j])
     cdef Py_ssize_t i
-    if U[j * n + j] < 1e-6 * diagonal[j]:
-        for i in range(j):
-            weights[i] = U[i * n + j]
-        back_substitute(U, n, j, weights)
-        for i in range(j):
-            size += fabs(weights[i]) * sqrt(diagonal[i])
+    for i in range(j):
+        weights[i] = U[i * n + j]
+    back_substitute(U, n, j, weights)
+    for i in range(j):
+        size += fabs(weights[i]) * sqrt(diagonal[i])
     return ROUNDING * size * size
 
 
@@ -54,13 +55,16 @@ cdef void eliminate(
     double *A, Py_ssize_t n, Py_ssize_t first, Py_ssize_t row, Py_ssize_t height, double *left
 ) noexcept nogil:
     """Takes the finished rows [first, row) out of the `height` rows that start at `row`."""
-    cdef Py_ssize_t depth = row - first, i, k
-    cdef fl_matrix above = matrix_of(A + first * n + row, depth, n - row, n)
-    for k in range(depth):
-        for i in range(height):
-            left[i * depth + k] = -A[(first + k) * n + row + i]
-    if depth:
+    cdef Py_ssize_t depth, i, k
+    cdef fl_matrix above
+    while first < row:
+        depth = min(row - first, DEPTH)
+        above = matrix_of(A + first * n + row, depth, n - row, n)
+        for k in range(depth):
+            for i in range(height):
+                left[i * depth + k] = -A[(first + k) * n + row + i]
         primitives(False).combine(height, left, depth, &above, fl_sum(A + row * n + row, n, True))
+        first += depth
 
 
 cdef int factorise(
@@ -75,21 +79,27 @@ cdef int factorise(
     cdef double *diagonal
     cdef double *left
     cdef double *row
-    cdef double inverse, rounding, share
-    cdef Py_ssize_t first, i, j
+    cdef double inverse, rounding, share, worst = 0
+    cdef Py_ssize_t band = BAND if n > 12 * BAND else PANEL, examined = 0, first, i, j
     pivots[0] = Pivots(0, 1)
     open_scratch(&scratch)
     try:
-        diagonal = allocate_doubles(&scratch, n * (1 + min(n, PANEL)))
+        diagonal = allocate_doubles(&scratch, 2 * n + min(n, band) * min(n, DEPTH))
         left = diagonal + n
         for j in range(n):
             diagonal[j] = A[j * n + j]
         for first from 0 <= first < n by PANEL:
-            eliminate(A, n, 0, first, min(PANEL, n - first), left)
+            if first % band == 0:
+                eliminate(A, n, 0, first, min(band, n - first), left)
+            eliminate(A, n, first - first % band, first, min(PANEL, n - first), left)
             for j in range(first, min(first + PANEL, n)):
                 eliminate(A, n, first, j, 1, left)
-                row = A + j * n
-                rounding = rounding_of_pivot(A, n, j, diagonal, left)
+                row, rounding = A + j * n, ROUNDING * diagonal[j]
+                # Each look costs a solve, so after many their worst sets the pivots worth one.
+                if row[j] < (1e-6 if examined < 64 else min(1e-6, 100 * worst)) * diagonal[j]:
+                    rounding = rounding_of_pivot(A, n, j, diagonal, left)
+                    worst, examined = max(worst, rounding / diagonal[j]), examined + 1
+                    account(outer, 4.0 * j * j)
                 if not row[j] > rounding:
                     pivots.dependent += 1
                     memset(row + j, 0, (n - j) * sizeof(double))

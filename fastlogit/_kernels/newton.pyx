@@ -18,7 +18,17 @@ from .penalty cimport (
     penalise,
 )
 from .proximal cimport proximal_step
-from .rules cimport ACCEPT, RETRY, Line, Verdict, first_stretch, has_converged, judge, open_line
+from .rules cimport (
+    ACCEPT,
+    RETRY,
+    Line,
+    Verdict,
+    first_stretch,
+    has_converged,
+    judge,
+    newton_bound,
+    open_line,
+)
 from .runtime cimport allocate_doubles, open_scratch, release
 
 cdef struct Search:
@@ -78,7 +88,7 @@ cdef int newton(
     cdef Py_ssize_t n = terms.size * terms.width, i
     cdef Search s
     cdef Pivots pivots = Pivots(0, 1)
-    cdef double gap
+    cdef double gap, bound, previous = INFINITY
     cdef int stalls = 0
     cdef bint fresh = True
     s.y, s.terms, s.start, s.stop, s.n, s.passes = y, terms, start, stop, n, 0
@@ -113,7 +123,8 @@ cdef int newton(
             gap = -dot(s.gradient, s.step, n) / 2
         outcome.values[outcome.iterations], outcome.gaps[outcome.iterations] = s.value, gap
         outcome.iterations += 1
-        if has_converged(gap, s.value, 0 if settings.rough else s.movement, settings.tol):
+        bound, previous = gap if settings.rough else newton_bound(gap, previous), gap
+        if has_converged(bound, s.value, 0 if settings.rough else s.movement, settings.tol):
             advance(terms, theta, s.step, theta)
             s.value -= gap
             outcome.converged = True

@@ -60,6 +60,7 @@ cdef void write_block(
 ) noexcept nogil:
     cdef const fl_primitives *ops = reader.ops
     cdef Py_ssize_t rows = reader.rows, ld = reader.ld, r, k
+    cdef fl_matrix scores = matrix_of(z, width, rows, ld)
     cdef bint linked = kind == PROBABILITIES or kind == LOG_PROBABILITIES
     cdef double *to = <double *>out + reader.first * (2 if linked and width == 1 else width)
     if kind == CLASSES:
@@ -75,7 +76,7 @@ cdef void write_block(
     else:
         if linked:
             ops.normalise_across(
-                FL_SOFTMAX if kind == PROBABILITIES else FL_LOG_SOFTMAX, z, width, rows, ld
+                FL_SOFTMAX if kind == PROBABILITIES else FL_LOG_SOFTMAX, &scores, z, ld
             )
         for r in range(rows):
             for k in range(width):

@@ -172,7 +172,7 @@ cdef int solve_free(Model *model, Scratch *outer) except -1 nogil:
 
 
 cdef int minimise(Model *model, double small_gain, Scratch *outer) except -1 nogil:
-    cdef double gain, previous
+    cdef double gain, previous, before = 0
     cdef bint support_changed, solved = False
     cdef Py_ssize_t sweeps
     for _ in range(MAX_ROUNDS):
@@ -191,7 +191,9 @@ cdef int minimise(Model *model, double small_gain, Scratch *outer) except -1 nog
             if gain > 0.7 * previous and not support_changed:
                 break
             previous = gain
-        solved = solve_free(model, outer)
+        if model.gain > small_gain and before > 0.97 * model.gain:
+            return 0
+        before, solved = model.gain, solve_free(model, outer)
     return 0
 
 

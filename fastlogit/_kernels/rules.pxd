@@ -14,6 +14,7 @@ cpdef enum Verdict:
 cdef void open_line(Line *line, double value, double slope, double noise) noexcept nogil
 cdef Verdict judge(Line *line, double value, double slope) noexcept nogil
 cpdef bint has_converged(double gap, double value, double movement, double tol) noexcept nogil
+cpdef double newton_bound(double gap, double previous) noexcept nogil
 cpdef double accuracy_promise(double n) noexcept nogil
 cpdef double polished(double tol, bint is_exact) noexcept nogil
 cpdef double first_stretch(double gap, double value, double weight) noexcept nogil

@@ -85,6 +85,11 @@ cpdef bint has_converged(double gap, double value, double movement, double tol) 
     return gap <= tol * value and movement <= 0.3
 
 
+cpdef double newton_bound(double gap, double previous) noexcept nogil:
+    """Newton's gaps shrink quadratically. Where rounding or damping slows them, they add up."""
+    return gap if gap <= previous / 10 else gap * 2 / max(1 - gap / previous, 0.1)
+
+
 cpdef double accuracy_promise(double n) noexcept nogil:
     """The default relative tolerance, for n rows or units of weight."""
     return max(min(1e-6, 0.01 / n), 1e-13)

@@ -68,7 +68,7 @@ cdef extern from "primitives.h" nogil:
         double (*respond)(const fl_block *, void *) nogil
         void (*cross_curvature)(const fl_block *, Py_ssize_t, Py_ssize_t, void *) nogil
         void (*map)(fl_function, const void *, Py_ssize_t, void *) nogil
-        void (*normalise_across)(fl_normaliser, void *, Py_ssize_t, Py_ssize_t, Py_ssize_t) nogil
+        void (*normalise_across)(fl_normaliser, const fl_matrix *, void *, Py_ssize_t) nogil
         void (*normalise_along)(fl_normaliser, const void *, Py_ssize_t, void *) nogil
 
     ctypedef struct fl_instruction_set:

@@ -10,3 +10,5 @@ odds: np.ufunc
 logsumexp: np.ufunc
 softmax: np.ufunc
 log_softmax: np.ufunc
+
+def normalise_middle(function: np.ufunc, z: np.ndarray, out: np.ndarray) -> None: ...

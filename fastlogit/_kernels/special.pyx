@@ -13,9 +13,11 @@ from .simd cimport (
     FL_SOFTMAX,
     FL_SOFTPLUS,
     fl_function,
+    fl_matrix,
     fl_normaliser,
     fl_primitives,
     fl_source,
+    matrix_of,
     primitives,
 )
 
@@ -83,6 +85,7 @@ cdef void normalise_loop(
     """Beyond BUFFER / 16 classes, the axis must be contiguous."""
     cdef const fl_primitives *ops = primitives((<Loop *>data).single)
     cdef fl_normaliser kind = <fl_normaliser>(<Loop *>data).kind
+    cdef fl_matrix tile
     cdef bint reduces = kind == FL_LOGSUMEXP
     cdef double buffer[BUFFER]
     cdef Py_ssize_t size = ops.item_size, classes = n[1], first = 0, ld, count, k
@@ -97,12 +100,33 @@ cdef void normalise_loop(
         while first < n[0]:
             count = min(ld, n[0] - first)
             gather(ops, args[0] + first * steps[0], classes, count, steps[2], steps[0], buffer, ld)
-            ops.normalise_across(kind, buffer, classes, count, ld)
+            tile = matrix_of(buffer, classes, count, ld)
+            ops.normalise_across(kind, &tile, buffer, ld)
             for k in range(1 if reduces else classes):
                 scatter(<char *>buffer + k * ld * size, count, size,
                         args[1] + first * steps[1] + k * class_step, steps[1])
             first += count
     feclearexcept(FE_ALL_EXCEPT)
+
+
+def normalise_middle(function, cnp.ndarray z not None, cnp.ndarray out not None):
+    """One of the ufuncs below, over the middle one of three axes. The last must be contiguous."""
+    cdef fl_normaliser kind = <fl_normaliser><int>[logsumexp, softmax, log_softmax].index(function)
+    cdef Py_ssize_t size = z.itemsize, i
+    cdef object array
+    for array, classes in [(z, z.shape[1]), (out, 1 if kind == FL_LOGSUMEXP else z.shape[1])]:
+        if not (
+            array.shape == (z.shape[0], classes, z.shape[2]) and z.shape[1] and array.flags.aligned
+            and array.dtype == ("f4" if size == 4 else "f8") and array.strides[2] == size
+        ):
+            raise ValueError("The scores and their result must be alike, in contiguous lines.")
+    cdef fl_matrix plane = matrix_of(NULL, z.shape[1], z.shape[2], z.strides[1] // size)
+    with nogil:
+        for i in range(z.shape[0]):
+            plane.data = z.data + i * z.strides[0]
+            primitives(size == 4).normalise_across(
+                kind, &plane, out.data + i * out.strides[0], out.strides[1] // size
+            )
 
 
 LONGEST_STRIDED_AXIS = BUFFER // 16

@@ -196,6 +196,11 @@ cdef class Storage:
             return centre, scale, moderate
         return None, None, moderate
 
+    def suits_float32(self):
+        """Whether the dense columns keep their digits and their range in float32 as they are."""
+        centre, _, is_moderate = self.find_frame(True)
+        return is_moderate and centre is None
+
     def set_frame(self, centre, scale):
         """From now on the kernels see (x - centre) * scale in the dense columns."""
         cdef double *centres = doubles(centre, self.matrix.dense)

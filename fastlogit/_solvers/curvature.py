@@ -128,8 +128,10 @@ class Curvature:
         spent = (passes - self.built_at) * recipes.iteration
         budget = max(2 * spent, 0.8 * (passes * recipes.iteration + self.time_building))
         if not self.is_whole and WHOLE in recipes.structures:
+            # The whole Hessian sees past spikes. A penalty makes that less urgent.
             whole = recipes.least(WHOLE)
-            if whole.time < 20 * budget and self.sketcher.has_spikes:
+            haste = 20 if self.objective.penalty.unpenalised()[1:].any() else 2
+            if whole.time < max(haste * budget, min(20 * budget, 2e7)) and self.sketcher.has_spikes:
                 return recipes.best(WHOLE, budget, 16)
         is_cheap = self.is_whole and self.recipe.time < 8 * recipes.iteration
         if self.is_eager and is_cheap and self.movement > 0.3 and not self.is_stale:

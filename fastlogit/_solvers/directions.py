@@ -10,6 +10,7 @@ import numpy as np
 from .._kernels.history import History
 from .._kernels.linalg import inner
 from .._kernels.proximal import minimise_model
+from .._kernels.rules import newton_bound
 from .._kernels.threads import brief_shards
 from .._objective.costs import hessian_bytes, require_memory
 from .._objective.evaluation import Request, Sketch, Structure
@@ -54,7 +55,7 @@ class Newton(Solver):
             f'solver="newton" on {objective.shape.unknowns:,} coefficients',
             f"Use solver={other} it whole." if other else 'Use solver="auto" or "lbfgs".',
         )
-        self.objective = objective
+        self.objective, self.gap = objective, math.inf
         objective.single = False
 
     def first_request(self, theta: np.ndarray) -> Request:
@@ -69,14 +70,15 @@ class Newton(Solver):
             sums = self.objective.evaluate(point.theta, self.request(goal, True)).sums
         hessian, sums.hessian = Whole(sums, penalty, point, factorised=penalty.is_smooth), None
         self.preconditioner = hessian
-        if not penalty.is_smooth:
+        if penalty.is_smooth:
+            step = -hessian.solve(point.gradient)
+            gap = -inner(point.gradient, step) / 2
+        else:
             step, gap = minimise_model(
                 penalty, hessian.matrix, point.gradient, point.theta, 100 * goal
             )
-            return Proposal(step, gap, gap, gap)
-        step = -hessian.solve(point.gradient)
-        gap = -inner(point.gradient, step) / 2
-        return Proposal(step, gap, gap, gap)
+        bound, self.gap = newton_bound(gap, self.gap), gap
+        return Proposal(step, gap, bound, gap)
 
 
 class Preconditioned(Solver):
@@ -107,12 +109,13 @@ class Preconditioned(Solver):
         curvature.note(gap)
         preconditioner = self.preconditioner = curvature.preconditioner
         is_smooth = self.objective.penalty.is_smooth
-        if isinstance(preconditioner, Whole):
+        is_crawling = len(curvature.gaps) > 3 and gap > 0.01 * self.gaps[-4]
+        if isinstance(preconditioner, Whole) and not is_crawling:
             expected = min(gap, curvature.gap_after_step(point))
             forecast = gap / 4
         else:
-            # A partial Hessian finds flat directions late. What the last several steps gained
-            # measures the gap before them, which is more than the gap now.
+            # A partial or stale Hessian finds flat directions late. What the last several steps
+            # gained measures the gap before them, which is more than the gap now.
             expected = forecast = sum(self.gaps[-2 - len(self.gaps) // 12 :])
         if isinstance(preconditioner, Diagonal):
             if (

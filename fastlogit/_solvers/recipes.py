@@ -28,13 +28,18 @@ class Recipes:
         room = memory_limit() / 4
         self.structures = [DIAGONAL]
         if shape.width > 1 and objective.penalty.is_smooth:
-            self.structures += [SHARED] * (32 * shape.size**2 < room)
-            self.structures += [BLOCKS] * (
-                shape.width * (24 * shape.size**2 + 4 * shape.rows) < room
-            )
+            # Blocks save about half the passes, so a solve with them must not cost many.
+            square, solving = shape.size**2, 4 * self.iteration
+            if 32 * square < room and square * (0.3 + 0.02 * shape.width) < solving:
+                self.structures.append(SHARED)
+            blocks = shape.width * square
+            if 24 * blocks + 4 * shape.width * shape.rows < room and 0.3 * blocks < solving:
+                self.structures.append(BLOCKS)
         self.structures += [WHOLE] * (hessian_bytes(shape) < room)
         # Under L1 or bounds, each step with the whole Hessian updates it and factorises a part.
-        self.upkeep = 0 if objective.penalty.is_smooth else 3 * cholesky_time(shape.unknowns)
+        # The more coefficients, the more of them meet a corner and call for another.
+        rounds = 0 if objective.penalty.is_smooth else 3 + shape.unknowns / 100
+        self.upkeep = rounds * cholesky_time(shape.unknowns)
         self.prices = {structure: self._price(structure) for structure in self.structures}
 
     def dimension(self, structure: Structure) -> int:

@@ -186,8 +186,8 @@ static void check_map(ptrdiff_t n) {
 
 static void check_normalisers(ptrdiff_t classes, ptrdiff_t n) {
     for (fl_normaliser kind = FL_LOGSUMEXP; kind <= FL_LOG_SOFTMAX; kind++) {
-        out = a;
-        ops->normalise_across(kind, &out, classes, n, LD);
+        fl_matrix scores = {.data = &a, .lines = classes, .length = n, .ld = LD};
+        ops->normalise_across(kind, &scores, &out, LD);
         EACH(r, n) {
             EACH(k, classes) put(&spare, 0, k, at(&a, k, r));
             ops->normalise_along(kind, &spare, classes, &spare);

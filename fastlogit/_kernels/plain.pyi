@@ -1,0 +1,7 @@
+from typing import Any
+
+import numpy as np
+
+from .loss import Rows
+
+def read_plain(X: Any, y: Any, coef: Any, intercept: Any) -> tuple[Rows, np.ndarray] | None: ...

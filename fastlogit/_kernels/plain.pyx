@@ -1,0 +1,54 @@
+"""The likelihood's arguments in their usual form, read faster than Python can check them."""
+
+cimport numpy as cnp
+
+from .loss cimport Rows
+from .storage cimport Storage, doubles
+
+from .labels import copy_indices
+
+cnp.import_array()
+
+
+cdef inline bint is_array(object value, int ndim) noexcept:
+    return cnp.PyArray_CheckExact(value) and cnp.PyArray_NDIM(value) == ndim
+
+
+cdef inline bint is_floats(object value, int ndim) noexcept:
+    return (
+        is_array(value, ndim) and cnp.PyArray_ISBEHAVED_RO(value)
+        and cnp.PyArray_TYPE(value) in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64)
+    )
+
+
+cdef inline double item(cnp.ndarray array, Py_ssize_t offset) noexcept:
+    cdef char *at = cnp.PyArray_BYTES(array) + offset
+    return (<double *>at)[0] if cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT64 else (<float *>at)[0]
+
+
+def read_plain(X, y, coef, intercept):
+    """(rows, theta) from float arrays and class indices that fit each other. Otherwise None."""
+    if not (is_floats(X, 2) and is_array(y, 1) and (is_floats(coef, 1) or is_floats(coef, 2))):
+        return None
+    cdef int last = cnp.PyArray_NDIM(coef) - 1
+    cdef Py_ssize_t n = cnp.PyArray_DIM(X, 0), p = cnp.PyArray_DIM(X, 1), j, k
+    cdef Py_ssize_t width = cnp.PyArray_DIM(coef, 0) if last else 1
+    cdef bint is_shared = isinstance(intercept, float)
+    if not (
+        width and cnp.PyArray_DIM(coef, last) == p and cnp.PyArray_DIM(y, 0) == n
+        and (is_shared or is_floats(intercept, 1) and cnp.PyArray_DIM(intercept, 0) == width)
+    ):
+        return None
+    labels, bits, _ = copy_indices(y)
+    if bits < 0 or bits >= max(width, 2) and labels.max() >= max(width, 2):
+        return None
+
+    cdef cnp.npy_intp[2] shape = [1 + p, width]
+    theta = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
+    cdef double *values = doubles(theta, (1 + p) * width)
+    cdef cnp.npy_intp *strides = cnp.PyArray_STRIDES(coef)
+    for k in range(width):
+        values[k] = intercept if is_shared else item(intercept, k * cnp.PyArray_STRIDE(intercept, 0))
+        for j in range(p):
+            values[(1 + j) * width + k] = item(coef, k * strides[0] + j * strides[last])
+    return Rows(Storage(n, (X,)), width, labels, None, None, None), theta
