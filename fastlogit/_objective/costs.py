@@ -47,7 +47,7 @@ class Shape(NamedTuple):
     def gram_time(self, single: bool) -> float:
         """For one row of one triangle."""
         dense = 1 + self.dense
-        scatter = 0.4 if self.size < 400 else 0.8  # A larger triangle leaves the near cache.
+        scatter = 0.4 if self.size < 400 else 1.6  # A larger triangle leaves the near cache.
         sparse = self.entries * (0.3 * dense + scatter * self.entries)
         return dense * min((dense + 12) / 100, (dense + 50) / 160) / (2 if single else 1) + sparse
 

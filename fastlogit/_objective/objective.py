@@ -42,6 +42,7 @@ class Memory:
     hessian: Any = None
     factors: Any = None
     typical: Any = None
+    optimism: float = 1.0
     extents: np.ndarray | None = None
     working_set: Any = None
     reach: tuple[np.ndarray, float] | None = None  # Weights of a norm, and the longest row by it.
@@ -72,6 +73,12 @@ class Objective:
         if memory.extents is None:
             memory.extents = self.data.reduce(_extents, combine=np.maximum)
         return memory.extents
+
+    @property
+    def entropy(self) -> float:
+        """The loss of giving each class its frequency."""
+        totals = self.data.class_weights[self.data.class_weights > 0]
+        return float((totals * (np.log(totals.sum()) - np.log(totals))).sum())
 
     @property
     def noise(self) -> float:

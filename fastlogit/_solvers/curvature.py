@@ -31,7 +31,7 @@ class Curvature:
         self.planned: Recipe | None = recipe
         self.built_at = objective.n_passes
         self.time_building = 0.0
-        self.is_stale = False
+        self.is_stale = self.wants_whole = False
         self.is_eager = False  # Whether to rebuild at every step that moves a score far.
         self.gaps: list[tuple[int, float]] = []  # (passes so far, gap) since the last build.
 
@@ -92,6 +92,7 @@ class Curvature:
             if penalty.is_smooth
             else least_slope(penalty, point.theta, point.gradient)
         )
+        is_open = penalty.unpenalised()[1:].any()  # To separation.
         with np.errstate(over="ignore", invalid="ignore"):
             worst = float(np.max(then / now, where=slope != 0, initial=1))
             hidden, seen = float((slope / now * slope).sum()), float((slope / then * slope).sum())
@@ -99,6 +100,11 @@ class Curvature:
         if self.is_blind:
             self.is_stale = True
             return math.inf, worst
+        if is_open and not self.is_whole and WHOLE in self.recipes.structures:
+            # Only the whole Hessian shows every direction in which rows may be separated.
+            self.wants_whole = self.recipes.least(WHOLE).time < 5e6 + 3 * self._time_spent()
+            if self.wants_whole:
+                return math.inf, worst
         if not self.is_whole:
             self.is_stale |= doubt > 30
             return doubt * (1e6 if self.sketcher.has_spikes else 1), worst
@@ -107,7 +113,7 @@ class Curvature:
         # and without a penalty their curvature may since have vanished.
         support = self.preconditioner.smallest_pivot * rows
         excess = min(max(20 / max(support, 1e-9), 1), self.objective.shape.rows / rows)
-        if worst > 10 or (support < 20 and len(self.gaps) > 2 and penalty.unpenalised()[1:].any()):
+        if worst > 10 or (support < 20 and len(self.gaps) > 2 and is_open):
             self.is_stale = True
             return math.inf, worst
         return doubt * excess, worst * excess
@@ -123,15 +129,18 @@ class Curvature:
         weight = self.objective.data.class_weights.sum() / self.recipe.rows
         return gap * 5 * max(gap / second, second / first) + weight * point.movement**2 / 8
 
+    def _time_spent(self) -> float:
+        return self.objective.n_passes * self.recipes.iteration + self.time_building
+
     def _plan(self, goal: float) -> Recipe | None:
         recipes, passes = self.recipes, self.objective.n_passes
         spent = (passes - self.built_at) * recipes.iteration
-        budget = max(2 * spent, 0.8 * (passes * recipes.iteration + self.time_building))
+        budget = max(2 * spent, 0.8 * self._time_spent())
         if not self.is_whole and WHOLE in recipes.structures:
             # The whole Hessian sees past spikes. A penalty makes that less urgent.
-            whole = recipes.least(WHOLE)
             haste = 20 if self.objective.penalty.unpenalised()[1:].any() else 2
-            if whole.time < max(haste * budget, min(20 * budget, 2e7)) and self.sketcher.has_spikes:
+            is_affordable = recipes.least(WHOLE).time < max(haste * budget, min(20 * budget, 2e7))
+            if self.wants_whole or (is_affordable and self.sketcher.has_spikes):
                 return recipes.best(WHOLE, budget, 16)
         is_cheap = self.is_whole and self.recipe.time < 8 * recipes.iteration
         if self.is_eager and is_cheap and self.movement > 0.3 and not self.is_stale:

@@ -16,6 +16,7 @@ from .._objective.costs import hessian_bytes, require_memory
 from .._objective.evaluation import Request, Sketch, Structure
 from .._objective.objective import Objective, Point
 from .curvature import Curvature
+from .gaps import Gaps
 from .preconditioners import Diagonal, Preconditioner, Whole
 
 
@@ -86,7 +87,7 @@ class Preconditioned(Solver):
 
     def __init__(self, curvature: Curvature) -> None:
         self.curvature, self.objective = curvature, curvature.objective
-        self.gaps: list[float] = []
+        self.gaps = Gaps(curvature.sketcher.memory)
 
     def first_request(self, theta: np.ndarray) -> Request:
         return self.curvature.first_request(theta)
@@ -103,35 +104,40 @@ class Preconditioned(Solver):
 
     def propose(self, point: Point, goal: float) -> Proposal:
         curvature = self.curvature
-        age, rebuilt = len(curvature.gaps), curvature.update(point)
+        was_doubtful = len(curvature.gaps) > 1 or (bool(curvature.gaps) and curvature.is_blind)
+        rebuilt = curvature.update(point)
         step, gap = self.direction(point, rebuilt, goal)
-        self.gaps.append(gap)
         curvature.note(gap)
-        preconditioner = self.preconditioner = curvature.preconditioner
-        is_smooth = self.objective.penalty.is_smooth
-        is_crawling = len(curvature.gaps) > 3 and gap > 0.01 * self.gaps[-4]
-        if isinstance(preconditioner, Whole) and not is_crawling:
-            expected = min(gap, curvature.gap_after_step(point))
-            forecast = gap / 4
-        else:
-            # A partial or stale Hessian finds flat directions late. What the last several steps
-            # gained measures the gap before them, which is more than the gap now.
-            expected = forecast = sum(self.gaps[-2 - len(self.gaps) // 12 :])
-        if isinstance(preconditioner, Diagonal):
-            if (
-                is_smooth
-                and gap <= goal
-                and (bound := preconditioner.centred.ridge_bound(point.gradient)) <= goal
-            ):
-                return Proposal(step, gap, bound, gap, caution=0)
-            expected = forecast = expected * (100 if is_smooth else 4)
+        self.gaps.note(point.value, gap, not curvature.is_whole)
+        self.preconditioner = curvature.preconditioner
+        if gap <= goal and (bound := self._ridge_bound(point)) <= goal:
+            return Proposal(step, gap, bound, gap, caution=0)
+        expected, forecast = self._expected(point, gap)
         # After a rebuild nothing tells how much the old preconditioner held the last step back.
-        if expected > goal or point.sums.diagonal is None or (rebuilt and age > 1):
+        if expected > goal or point.sums.diagonal is None or (rebuilt and was_doubtful):
             return Proposal(step, gap, math.inf, forecast)
         doubt, caution = curvature.audit(point)
         return Proposal(
             step, gap, expected and expected * doubt, forecast, 2 * caution / self.damping
         )
+
+    def _ridge_bound(self, point: Point) -> float:
+        if isinstance(self.preconditioner, Diagonal) and self.objective.penalty.is_smooth:
+            return self.preconditioner.centred.ridge_bound(point.gradient)
+        return math.inf
+
+    def _expected(self, point: Point, gap: float) -> tuple[float, float]:
+        """The gap that the step should leave, and the same for telling when the end is near."""
+        curvature, gaps = self.curvature, self.gaps
+        if curvature.is_whole:
+            if len(curvature.gaps) > 3 and gap > 0.01 * gaps.all[-4]:  # It has gone stale.
+                return gaps.recent(), gaps.recent()
+            return min(gap, curvature.gap_after_step(point)), gap / 4
+        margin = 2 * gaps.tail() - 1
+        if isinstance(self.preconditioner, Diagonal):
+            margin = 100 if self.objective.penalty.is_smooth else max(4, 2 * gaps.tail())
+        expected = max(margin * gaps.recent(), 2 * gaps.corrected())
+        return expected, expected
 
     @property
     def damping(self) -> float:

@@ -27,7 +27,7 @@ def minimise(
     penalty, finish, climb = objective.penalty, Finish(control, solver.is_exact), Climb(objective)
     is_null = start is None and penalty.is_smooth and objective.shape.width == 1
     is_null &= not objective.data.has_offset
-    failures = 0
+    at_first, failures = point.sums.diagonal, 0
 
     def ended(status: str, separating: tuple[int, ...] = ()) -> Solution:
         return Solution(point.theta, point.value, "separated" if separating else status, separating)
@@ -43,7 +43,7 @@ def minimise(
         movement = point.movement * caution if gap and caution else 0
         if finish.is_reached(value, gap, bound, movement, failures > 0):
             if not control.rough and (
-                features := saturated_features(objective, solver.preconditioner, point.theta)
+                features := saturated_features(objective, solver.preconditioner, point, at_first)
             ):
                 return ended("separated", features)
             return Solution(

@@ -22,6 +22,7 @@ SAMPLE = 256  # Rows that show whether there are factors, and roughly where.
 
 class Factors(NamedTuple):
     lines: np.ndarray  # F, one factor in each line. The covariance is FᵀF and more.
+    explained: np.ndarray  # The diagonal of FᵀF.
     unexplained: np.ndarray  # The share of each feature's variance that is left.
 
 
@@ -42,10 +43,11 @@ def find_factors(objective: Objective) -> Factors:
             core.flat[:: RANK + 1] *= 1 + 1e-5  # More than float32's rounding.
             cholesky(core, dropping=True)
             forward_solve(core, lines)
-            explained = np.einsum("kj,kj->j", lines, lines) / np.maximum(variances, 1e-290)
-            if np.isfinite(explained).all():
-                return Factors(lines, (1 - explained).clip(1e-3, 1))
-    return Factors(np.empty((0, size)), np.ones(size))
+            explained = np.einsum("kj,kj->j", lines, lines)
+            unexplained = 1 - explained / np.maximum(variances, 1e-290)
+            if np.isfinite(unexplained).all():
+                return Factors(lines, explained, unexplained.clip(1e-3, 1))
+    return Factors(np.empty((0, size)), np.zeros(size), np.ones(size))
 
 
 def _probes(objective: Objective) -> np.ndarray | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -50,20 +51,43 @@ class Diagonal(Preconditioner):
         return self.centred.solve(gradient)
 
 
+class Levelled(Diagonal):
+    """For more sparse columns than rows, where many directions have only L2's curvature.
+
+    The exact diagonal would hide those, the more so the better the rows are fitted. `unfitted`
+    is the share of the null model's loss that is left.
+    """
+
+    def __init__(
+        self, sums: Evaluation, penalty: Penalty, runs: np.ndarray, rows: int, unfitted: float
+    ) -> None:
+        share, second = min(max(3 * unfitted, 0.1), 1), sums.diagonal.copy()
+        second[1:] += _nth_largest(second.sum(axis=1), rows // 4) * second[0] / (second[0].sum() or 1)
+        super().__init__(
+            replace(sums, first=share * sums.first, diagonal=share * second), penalty, runs
+        )
+        self.diagonal = sums.diagonal
+
+
 class Factored(Diagonal):
     """The data's factors, at each class's curvature, on a diagonal of what they leave."""
 
     def __init__(self, sums: Evaluation, penalty: Penalty, factors: Factors, rows: int) -> None:
         totals = np.maximum(sums.diagonal[0], 1e-290)
         at_mean = sums.first / totals * sums.first * penalty.movable()[0]
-        left = (sums.diagonal - at_mean) * factors.unexplained[:, None]
+        variances = sums.diagonal - at_mean
+        # The factors weigh all rows alike, and an outlier that is well fitted no longer counts.
+        now = np.maximum(variances.sum(axis=1) / totals.sum(), 0)
+        shrinking = np.divide(3 * now, factors.explained, np.ones(len(now)), where=3 * now < factors.explained)
+        left = variances * factors.unexplained[:, None]
         if penalty.ridge and len(left) > 2 * rows:
             # The optimum is a combination of the rows, and steps stay so under a level diagonal.
-            left = np.maximum(left, 2 * np.partition(left, -2 * rows, axis=0)[-2 * rows])
+            left = np.maximum(left, 2 * _nth_largest(left, 2 * rows))
         second = left + at_mean
         second[0] = sums.diagonal[0]
         super().__init__(replace(sums, diagonal=second), penalty, np.empty((0, 2), np.intp))
-        self.diagonal, self.lines = sums.diagonal, factors.lines
+        self.diagonal = np.maximum(sums.diagonal, np.outer(shrinking * factors.explained, totals))
+        self.lines = factors.lines * np.sqrt(shrinking)
         self.cores = np.array(
             [multiply_transposed(self.lines * own, self.lines) for own in self.centred.inverses.T]
         )
@@ -145,3 +169,7 @@ class Whole(Preconditioner):
         cholesky_solve(self.factor, solved)
         self.penalty.centre_classes(solved)
         return solved
+
+
+def _nth_largest(values: np.ndarray, n: int) -> Any:
+    return np.partition(values, -n, axis=0)[-n]

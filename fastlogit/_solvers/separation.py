@@ -67,11 +67,24 @@ def separating_features(
 
 
 def saturated_features(
-    objective: Objective, preconditioner: Preconditioner, theta: np.ndarray
+    objective: Objective, preconditioner: Preconditioner, point: Point, at_first: np.ndarray
 ) -> tuple[int, ...]:
-    """At an apparent optimum: a long step may have left separated rows with no curvature at all."""
-    flat = preconditioner.flat_part(theta) if objective.penalty.is_smooth else None
-    return () if flat is None else separating_features(objective, flat, proof=True)
+    """At an apparent optimum: a long step may have left separated rows with next to no curvature.
+
+    `at_first` is the Hessian's diagonal at the start.
+    """
+    if not objective.penalty.is_smooth:
+        return ()
+    theta = point.theta
+    features: tuple[int, ...] = ()
+    now = preconditioner.diagonal if point.sums.diagonal is None else point.sums.diagonal
+    if (is_gone := now < 1e-6 * at_first).any():
+        others = np.sum(theta, axis=1, keepdims=True, where=~is_gone)
+        others /= np.maximum((~is_gone).sum(axis=1, keepdims=True), 1)
+        features = separating_features(objective, is_gone * (theta - others), proof=True)
+    if not features and (flat := preconditioner.flat_part(theta)) is not None:
+        return separating_features(objective, flat, proof=True)
+    return features
 
 
 def _trimmed(direction: np.ndarray, extents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from .._objective.batch import Batch
 from .._objective.evaluation import Evaluation, Request, Sketch
 from .._objective.objective import Memory, Objective, Point
 from .factors import find_factors, may_have_factors
-from .preconditioners import Blocks, Diagonal, Factored, Preconditioner, Whole
+from .preconditioners import Blocks, Diagonal, Factored, Levelled, Preconditioner, Whole
 from .recipes import DIAGONAL, SHARED, WHOLE, Recipe, Recipes
 from .spikes import has_spikes, typical_columns
 
@@ -144,19 +144,21 @@ class Sketcher:
     def _assemble(self, sketch: Sketch, sums: Evaluation, point: Point) -> Preconditioner:
         penalty, is_partial = self.objective.penalty, sketch.fraction < 1
         if sketch.structure == DIAGONAL:
-            return self._diagonal_with_factors(sums, point)
+            return self._diagonal(sums, point)
         if sketch.structure == WHOLE:
             return Whole(sums, penalty, point, penalty.is_smooth or sketch.single, is_partial)
         return Blocks(sums, penalty, point, self.objective.data.threads, is_partial)
 
-    def _diagonal_with_factors(self, sums: Evaluation, point: Point) -> Diagonal:
+    def _diagonal(self, sums: Evaluation, point: Point) -> Diagonal:
         objective, memory = self.objective, self.memory
-        plain = Diagonal(sums, objective.penalty, objective.exclusive_runs)
+        shape, penalty, runs = objective.shape, objective.penalty, objective.exclusive_runs
+        if shape.dense < shape.rows <= shape.columns and penalty.ridge:
+            return Levelled(sums, penalty, runs, shape.rows, point.value / (objective.entropy or 1))
+        plain = Diagonal(sums, penalty, runs)
         if not may_have_factors(objective):
             return plain
         if memory.factors is None:
-            is_solved = inner(point.gradient, plain.solve(point.gradient)) < 1e-7 * point.value
-            if is_solved or self.has_spikes:
-                return plain
+            if inner(point.gradient, plain.solve(point.gradient)) < 1e-7 * point.value:
+                return plain  # The start may be the end.
             memory.factors = find_factors(objective)
-        return Factored(sums, objective.penalty, memory.factors, objective.shape.rows)
+        return Factored(sums, penalty, memory.factors, shape.rows)

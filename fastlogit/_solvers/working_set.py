@@ -34,7 +34,10 @@ class WorkingSet:
         penalty = objective.penalty.select(self.features)
         part = Objective(self.data, penalty, objective.single, self.memory)
         part.is_working_set = True
+        objective.memory = memory = objective.memory or Memory()
+        self.memory.optimism = memory.optimism
         solution = solve(part, theta[self.features], control)
+        memory.optimism = self.memory.optimism
         objective.single &= part.single
         theta = np.zeros(theta.shape)
         theta[self.features] = solution.theta

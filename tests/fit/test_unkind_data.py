@@ -67,6 +67,15 @@ def test_a_separated_baseline_is_found(n, classes, rows):
         fastlogit.fit(np.column_stack([X, np.eye(4)[level, :3]]), y)
 
 
+@pytest.mark.parametrize(("seed", "classes", "rows"), [(2, 2, 5), (4, 3, 1), (6, 2, 40)])
+def test_a_step_that_was_blind_to_separated_rows_does_not_end_the_fit(seed, classes, rows):
+    X, y = draw(seed, 150_000, 12, classes)
+    level = np.arange(len(y)) % 3
+    level[np.random.default_rng(rows).choice(np.flatnonzero(y == 0), rows)] = 3
+    with pytest.warns(fastlogit.SeparationWarning):
+        fastlogit.fit(np.column_stack([X, np.eye(4)[level, :3]]), y)
+
+
 @pytest.mark.parametrize("n", [500, 60_000])
 def test_later_columns_are_aliased(n):
     X, y = draw(3, n, 8)
