@@ -17,6 +17,8 @@ SECTIONS = {
     "stream": "benchmarks.big_stream",
     "unkind": "benchmarks.versus unkind",
     "fits": "benchmarks.versus fits",
+    "small": "benchmarks.versus small",
+    "growth": "benchmarks.growth",
     "functions": "benchmarks.versus functions",
 }
 

@@ -35,10 +35,11 @@ typedef struct {
     const void *data;
     ptrdiff_t lines, length, ld;
     int squared; /* Use the square of each item. */
-    /* Unless NULL, a product prefetches half a line's length from each next + i * next_stride.
-     * Prefetches in a burst are dropped, so a block's two products share the next block. */
+    /* Unless NULL, a product prefetches `share` / 256 of a line's length, half at most, from each
+     * next + i * next_stride. Prefetches in a burst are dropped, so a block's products share the
+     * next block. */
     const char *next;
-    ptrdiff_t next_stride;
+    ptrdiff_t next_stride, share;
 } fl_matrix;
 
 /* Where a product is added. */

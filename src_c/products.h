@@ -62,10 +62,14 @@ INLINE void add_to(fl_sum out, ptrdiff_t i, ptrdiff_t j, const real *restrict va
     }
 }
 
-/* Keeps pace, at half speed, with loads of item k from `count` lines. */
+INLINE ptrdiff_t prefetched_bytes(fl_matrix x, ptrdiff_t items) {
+    return items * sizeof(real) * x.share / 256;
+}
+
+/* Keeps pace, at its share of the speed, with loads of item k from `count` lines. */
 INLINE void prefetch_lines(fl_matrix x, ptrdiff_t first, int count, ptrdiff_t k) {
     if (!x.next) return;
-    uintptr_t address = (uintptr_t)x.next + first * x.next_stride + k * sizeof(real) / 2;
+    uintptr_t address = (uintptr_t)x.next + first * x.next_stride + prefetched_bytes(x, k);
     UNROLLED for (int j = 0; j < count; j++, address += x.next_stride)
         __builtin_prefetch((const void *)address);
 }
@@ -141,7 +145,7 @@ static void dots(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *mat
         fl_matrix x = *matrix;
         x.data = (const real *)x.data + done;
         x.length = run = left < 2 * run ? left : run;
-        if (x.next) x.next += done * sizeof(real) / 2;
+        if (x.next) x.next += prefetched_bytes(x, done);
         dots_run(m, (const real *)a + done, lda, x, out);
     }
 }
@@ -192,7 +196,7 @@ static void combine(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *
         ptrdiff_t last = MIN(LANES, matrix->length - (done + width - 1) * LANES);
         fl_matrix x = *matrix;
         x.data = (const real *)x.data + done * LANES;
-        if (x.next) x.next += done * LANES * sizeof(real) / 2;
+        if (x.next) x.next += prefetched_bytes(x, done * LANES);
         for (ptrdiff_t i = 0, height; i < m; i += height, x.next = NULL) {
             const real *left = (const real *)a + i * lda;
             fl_sum corner = sum_at(out, i, done * LANES);

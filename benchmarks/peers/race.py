@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
+import fastlogit
+from benchmarks.machine import product_rate, read_bandwidth
 from benchmarks.peers.entrants import rivals
 from benchmarks.peers.optimum import optimum
 from benchmarks.peers.worker import Timing, worker
-from benchmarks.peers.workloads import WORKLOADS
+from benchmarks.peers.workloads import WORKLOADS, Problem
 
 ACCURACY = 1e-6
 TOLERANCES = [10 ** (-step / 2) for step in range(2, 25)]
@@ -31,6 +34,8 @@ class Outcome(NamedTuple):
     n_classes: int
     ours: Timing | None
     peer: Timing | None
+    passes: int
+    floor: float  # The seconds that so many passes take at this machine's limits.
 
     @property
     def speed_up(self) -> float | None:
@@ -58,7 +63,17 @@ def race(workload: str, seed: int, limit: float, survey: bool) -> Outcome:
             if timing and (fastest is None or timing.seconds < fastest.seconds):
                 fastest = timing
                 limit = min(limit, max(1.5 * timing.seconds, 0.5))  # Slower ones cannot win.
-    return Outcome(workload, problem.X.shape, problem.n_classes, ours, fastest)
+    return Outcome(workload, problem.X.shape, problem.n_classes, ours, fastest, *_floor(problem))
+
+
+def _floor(problem: Problem) -> tuple[int, float]:
+    """Each pass reads X once, and multiplies it twice by a vector for each class."""
+    X, estimator = problem.X, fastlogit.LogisticRegression(C=problem.C, l1_ratio=problem.l1_ratio)
+    model = estimator.fit(X, problem.y).model_
+    n_bytes = X.data.nbytes + X.indices.nbytes if issparse(X) else X.nbytes
+    flops = 4 * X.size * len(model.coef)
+    seconds = max(n_bytes / read_bandwidth(), flops / product_rate(X.dtype.name))
+    return model.n_passes, model.n_passes * seconds
 
 
 def _time_to_reach(

@@ -9,8 +9,9 @@ from benchmarks.peers.worker import Timing
 
 def table(outcomes: list[Outcome]) -> str:
     lines = [
-        "| workload | rows | columns | classes | fastlogit | fastest peer | its time | speed-up |",
-        "| --- | ---: | ---: | ---: | ---: | --- | ---: | ---: |",
+        "| workload | rows | columns | classes | fastlogit | fastest peer | its time | speed-up "
+        "| passes | over the floor |",
+        "| --- | ---: | ---: | ---: | ---: | --- | ---: | ---: | ---: | ---: |",
         *map(_row, outcomes),
     ]
     if ratios := [outcome.speed_up for outcome in outcomes if outcome.speed_up]:
@@ -48,6 +49,8 @@ def _row(outcome: Outcome) -> str:
         outcome.peer.entrant if outcome.peer else "none",
         _duration(outcome.peer),
         f"{outcome.speed_up:.1f}x" if outcome.speed_up else "",
+        str(outcome.passes),
+        f"{outcome.ours.seconds / outcome.floor:.1f}x" if outcome.ours else "",
     ]
     return f"| {' | '.join(cells)} |"
 

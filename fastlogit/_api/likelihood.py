@@ -129,7 +129,9 @@ def _evaluate_few(X: Any, y: Any, coef: Any, intercept: Any, request: Request) -
     gradient = np.zeros(theta.shape)
     pairs = np.zeros((width * (width + 1) // 2, 1 + p, 1 + p)) if request.sketch else None
     wanted = gradient if request.gradient else None
-    loss, _ = rows.accumulate(0, n, single, theta, None, wanted, None, None, None, pairs, None, *team)
+    loss, _ = rows.accumulate(
+        0, n, single, theta, None, wanted, None, None, None, pairs, None, *team
+    )
     sums = Evaluation(loss, 0, gradient, None, None, pairs)
     return sums if _is_finite(sums) else None
 

@@ -140,7 +140,9 @@ def read_table(table: Any, known: Schema | None, unseen: str) -> tuple[Design, S
 def _whole(table: Any) -> Any:
     """A numeric pandas frame as one array, if that is a small copy or none."""
     dtypes = set(table.dtypes)
-    if not (dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)):
+    if not (
+        dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+    ):
         return None
     if len(table) > FEW_ROWS:
         head = table.iloc[:1]

@@ -140,6 +140,11 @@ cdef int accumulate(
     open_totals(&work.product, reader, work.scratch, sums.product, lines)
     open_totals(&work.first, reader, work.scratch, sums.first, lines)
     open_totals(&work.second, reader, work.scratch, sums.second, lines)
+    reader.products = max(2, (
+        (not work.coef.is_zero) + (not work.step.is_zero) + (survey != NULL)
+        + (sums.gradient != NULL) + (sums.product != NULL) + (sums.first != NULL)
+        + (sums.second != NULL)
+    ))
     for i in range(work.models):
         block[i].rows, work.losses[i], work.movements[i] = 0, 0, 0
 

@@ -8,6 +8,7 @@ cdef struct Reader:
     Py_ssize_t capacity, ld  # The most rows in a block, and the stride of its per-row arrays.
     Py_ssize_t first, rows  # The current block.
     fl_matrix dense  # Its dense columns, in X itself or in a tile.
+    int products, unfetched  # For each block, and those that have yet to prefetch their share.
     bint by_column  # Whether the lines of `dense` are columns.
     bint from_rows, in_place  # How X is laid out, and whether it needs no conversion.
     char *row_tile

@@ -45,7 +45,7 @@ cdef int open_reader(
     cdef const fl_source *panel = X.panels
     cdef Py_ssize_t size = ops.item_size
     cdef double one = 1
-    reader.X, reader.ops = X, ops
+    reader.X, reader.ops, reader.products = X, ops, 2
     reader.from_rows = reader.in_place = False
     if X.n_panels == 1:
         reader.from_rows = panel.lines > 1 and labs(panel.line_stride) < labs(panel.item_stride)
@@ -122,6 +122,7 @@ cdef void aim_prefetch(Reader *reader) noexcept nogil:
     """Points the products at the next block of X, wherever this one is read from."""
     cdef const fl_source *panel = reader.X.panels
     reader.dense.next = panel.data + (reader.first + reader.rows) * panel.item_stride
+    reader.dense.share, reader.unfetched = 256 // reader.products, reader.products
     if not reader.from_rows:
         reader.dense.next_stride = panel.line_stride
     elif not reader.by_column:
@@ -132,12 +133,20 @@ cdef void aim_prefetch(Reader *reader) noexcept nogil:
         reader.dense.next = NULL
 
 
+cdef inline void move_prefetch_on(Reader *reader) noexcept nogil:
+    cdef fl_matrix *x = &reader.dense
+    if x.next:
+        reader.unfetched -= 1
+        x.next += x.length * reader.ops.item_size * x.share // 256
+        x.next = x.next if reader.unfetched else NULL
+
+
 cdef void prefetch_rest(Reader *reader) noexcept nogil:
     """The half of the next block that a second product would have fetched."""
     cdef fl_matrix *x = &reader.dense
     cdef Py_ssize_t size = x.length * reader.ops.item_size, line, byte
     for line in range(x.lines if reader.X.dense and x.next else 0):
-        for byte from size // 2 <= byte < size by 64:
+        for byte from 0 <= byte < size // 2 by 64:
             prefetch(x.next + line * x.next_stride + byte)
 
 
@@ -188,6 +197,7 @@ cdef void write_scores(
             ops.combine(width, coef.packed, padded(X.dense), &dense, out)
         else:
             ops.dots(width, coef.packed, padded(X.dense), &dense, out)
+        move_prefetch_on(reader)
     if X.columns > X.dense:
         ops.sparse_scores(
             &X.sparse, reader.first, reader.rows, squared, coef.values + (1 + X.dense) * width,
@@ -232,13 +242,11 @@ cdef void add_totals(
         ops.dots(1, reader.column_tile, 0, &lines, fl_sum(totals.values, 0, True))
     if X.dense:
         reader.dense.squared = squared
-        if reader.dense.next:  # The scores fetched the first half of the next block's lines.
-            reader.dense.next += reader.dense.length * ops.item_size // 2
         if reader.by_column:
             ops.dots(width, factors, reader.ld, &reader.dense, out)
         else:
             ops.combine(width, factors, reader.ld, &reader.dense, out)
-        reader.dense.next = NULL
+        move_prefetch_on(reader)
     if X.columns > X.dense:
         ops.sparse_sums(
             &X.sparse, reader.first, reader.rows, squared, <const double *>factors, width,

@@ -24,7 +24,7 @@ cdef extern from "primitives.h" nogil:
         Py_ssize_t lines, length, ld
         int squared
         const char *next
-        Py_ssize_t next_stride
+        Py_ssize_t next_stride, share
 
     ctypedef struct fl_sum:
         void *data
@@ -100,4 +100,4 @@ cdef inline void load_doubles(
 cdef inline fl_matrix matrix_of(
     const void *data, Py_ssize_t lines, Py_ssize_t length, Py_ssize_t ld
 ) noexcept nogil:
-    return fl_matrix(data, lines, length, ld, False, NULL, 0)
+    return fl_matrix(data, lines, length, ld, False, NULL, 0, 0)

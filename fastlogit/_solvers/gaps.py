@@ -1,4 +1,4 @@
-"""How far from the optimum a fit is, where a partial or stale Hessian finds flat directions late."""
+"""How far a fit has to go, where a partial or stale Hessian finds flat directions late."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Gaps:
     def recent(self, skipped: int = 0) -> float:
         """What the last several steps gained measures the gap before them, which is the larger."""
         count = 2 + len(self.all) // 12
-        return sum(self.all[-count * (1 + skipped) :][: count])
+        return sum(self.all[-count * (1 + skipped) :][:count])
 
     def tail(self) -> float:
         """How many times `recent` remains, if it goes on shrinking as it has."""

@@ -62,7 +62,9 @@ class Levelled(Diagonal):
         self, sums: Evaluation, penalty: Penalty, runs: np.ndarray, rows: int, unfitted: float
     ) -> None:
         share, second = min(max(3 * unfitted, 0.1), 1), sums.diagonal.copy()
-        second[1:] += _nth_largest(second.sum(axis=1), rows // 4) * second[0] / (second[0].sum() or 1)
+        second[1:] += (
+            _nth_largest(second.sum(axis=1), rows // 4) * second[0] / (second[0].sum() or 1)
+        )
         super().__init__(
             replace(sums, first=share * sums.first, diagonal=share * second), penalty, runs
         )
@@ -78,7 +80,9 @@ class Factored(Diagonal):
         variances = sums.diagonal - at_mean
         # The factors weigh all rows alike, and an outlier that is well fitted no longer counts.
         now = np.maximum(variances.sum(axis=1) / totals.sum(), 0)
-        shrinking = np.divide(3 * now, factors.explained, np.ones(len(now)), where=3 * now < factors.explained)
+        shrinking = np.divide(
+            3 * now, factors.explained, np.ones(len(now)), where=3 * now < factors.explained
+        )
         left = variances * factors.unexplained[:, None]
         if penalty.ridge and len(left) > 2 * rows:
             # The optimum is a combination of the rows, and steps stay so under a level diagonal.

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from numpy.testing import assert_allclose
 from oracles import assert_optimal, draw, objective_of
 from scipy import sparse
 
@@ -117,3 +118,13 @@ def test_sparse_nan_is_located():
     X[7, 2] = np.nan
     with pytest.raises(ValueError, match="NaN.*row 7, column 2"):
         fastlogit.fit(sparse.csc_array(X), y)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("density", [0.02, 0.1, 0.25])
+def test_short_sparse_rows_take_nothing_from_their_neighbours(density):
+    X, y = draw(8, 700, 30, density=density)
+    model = fastlogit.fit(X, y, l2=1)
+    X[300, 4] = 1e140
+    expected = X @ model.coef[0] + model.intercept
+    assert_allclose(model.decision_function(sparse.csr_array(X)), expected, 1e-12, 1e-14)

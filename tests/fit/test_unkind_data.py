@@ -76,6 +76,21 @@ def test_a_step_that_was_blind_to_separated_rows_does_not_end_the_fit(seed, clas
         fastlogit.fit(np.column_stack([X, np.eye(4)[level, :3]]), y)
 
 
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("kind", ["flag", "amount", "difference"])
+def test_separation_is_found_after_a_long_step(seed, kind):
+    rng = np.random.default_rng(seed)
+    X, y = draw(seed, 5000, 30, (3, 6)[seed % 2])
+    extra = np.zeros((len(y), 1))
+    rows = rng.choice(np.flatnonzero(y == 1), (1, 10, 100)[seed % 3])
+    extra[rows] = rng.lognormal(size=(len(rows), 1)) if kind == "amount" else 1
+    if kind == "difference":
+        extra = rng.integers(0, 5, extra.shape) + extra * [0, 1]
+    store = np.asfortranarray if kind == "difference" else sparse.csr_array
+    with pytest.warns(fastlogit.SeparationWarning):
+        fastlogit.fit(store(np.hstack([X, extra])), y, weights=rng.lognormal(size=len(y)))
+
+
 @pytest.mark.parametrize("n", [500, 60_000])
 def test_later_columns_are_aliased(n):
     X, y = draw(3, n, 8)

@@ -62,3 +62,14 @@ def test_wrong_shape_or_type(kernel, classes):
 
 def test_unknown_option(kernel, classes):
     assert_refused(kernel, kernel_arguments(classes=classes) | {"wieghts": 1}, "wieghts")
+
+
+def test_bad_input_without_weights_or_offset(kernel, classes):
+    bad = {"X": np.nan, "y": classes, "coef": np.inf, "intercept": np.nan}
+    for name, value in bad.items():
+        arguments = kernel_arguments(20, 3, classes, extras=False)
+        arguments[name].flat[0] = value
+        assert_refused(kernel, arguments, name)
+        assert_refused(
+            kernel, arguments | {name: np.repeat(arguments[name], 2, axis=-1)[..., None]}, name
+        )

@@ -110,3 +110,20 @@ def test_dtypes_of_y(dtype):
 def test_gradients_take_the_shapes_of_a_flat_coef_and_a_scalar_intercept():
     arguments = kernel_arguments()
     assert_equals_reference(arguments | {"coef": arguments["coef"][0], "intercept": 0.3})
+
+
+@each_float
+@each_loss
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_without_weights_or_offset(dtype, classes, view):
+    arguments = kernel_arguments(31, 4, classes, dtype=dtype, extras=False)
+    arguments["coef"] = arguments["coef"].astype(dtype)
+    assert_equals_reference({name: VIEWS[view](array) for name, array in arguments.items()})
+
+
+@each_float
+@each_loss
+def test_very_long_rows(dtype, classes):
+    arguments = kernel_arguments(70, 17_001, classes, dtype=dtype, extras=False)
+    ours, theirs = (kernels.nll_and_gradient(**arguments) for kernels in (fastlogit, reference))
+    assert_all_close(ours, theirs, 1e-11 if dtype == np.float64 else 3e-5)

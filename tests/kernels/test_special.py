@@ -163,3 +163,27 @@ def test_limits_of_reductions_are_as_in_scipy(name, dtype):
 def test_axis_out_of_range(name):
     with pytest.raises(ValueError, match="axis"):
         getattr(special, name)(np.zeros((2, 3)), axis=2)
+
+
+@each_float
+@pytest.mark.parametrize("name", REDUCTIONS)
+@pytest.mark.parametrize(
+    "shape", [(700, 301), (3, 100_001), (100_001, 3), (90, 300, 5), (2, 9, 4001)]
+)
+@pytest.mark.parametrize("store", [np.ascontiguousarray, np.asfortranarray, np.flip])
+def test_large_reductions_along_every_axis(name, dtype, shape, store):
+    z = np.random.default_rng(2).standard_normal(shape).astype(dtype)
+    z.flat[[5, 7000, 30_001]] = -np.inf, np.nan, 80
+    z, tolerance = store(z), 20 * np.finfo(dtype).eps
+    for axis in range(len(shape)):
+        expected = getattr(scipy.special, name)(np.longdouble(z), axis=axis).astype(dtype)
+        result = getattr(special, name)(z, axis=axis)
+        assert_allclose(
+            result, expected, 5 * tolerance, tolerance * (name != "softmax") + 1e-37, strict=True
+        )
+
+
+def test_a_long_vector_has_a_scalar_logsumexp():
+    result = special.logsumexp(np.zeros(50_000))
+    assert np.ndim(result) == 0
+    assert_allclose(result, np.log(50_000), 1e-15)

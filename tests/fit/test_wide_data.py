@@ -1,0 +1,112 @@
+"""More columns than a whole Hessian can afford: factors, rare columns and slow convergence."""
+
+import numpy as np
+import pytest
+from helpers import draw_labels
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import assert_optimal, objective_of, scores_of
+from scipy import sparse
+from scipy.special import softmax
+
+import fastlogit
+
+
+def with_factors(seed, n, p, classes=2):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p)) + rng.standard_normal((n, 3)) @ rng.random((3, p))
+    scores = X @ rng.standard_normal((p, classes))
+    return X, draw_labels(rng, 2 * (scores - scores.mean(axis=0)) / scores.std(axis=0))
+
+
+def hashed_text(seed, n, p, classes=2):
+    """Most columns are empty, or in one row."""
+    rng = np.random.default_rng(seed)
+    rows = np.repeat(np.arange(n), rng.integers(0, 30, n))
+    columns = (rng.random(len(rows)) ** 6 * p).astype(int)
+    X = sparse.csr_array((rng.standard_normal(len(rows)), (rows, columns)), (n, p))
+    return X, draw_labels(rng, X @ rng.standard_normal((p, classes)))
+
+
+def assert_within_promise(model, X, y, l2, **per_row):
+    """The ridge alone bounds the gap by the gradient, once the intercepts have none."""
+    residuals = softmax(scores_of(model, X, per_row.get("offset")), axis=1)
+    residuals = (residuals - np.eye(len(model.classes))[y])[:, -len(model.coef) :]
+    residuals *= np.reshape(per_row.get("weights", 1), (-1, 1))
+    value = objective_of(model, X, y, l2, **per_row)
+    assert model.converged
+    assert_allclose(model.objective, value, 1e-6)
+    assert np.sum((residuals.T @ X + l2 * model.coef) ** 2) / (2 * l2) < 1e-6 * value
+
+
+@pytest.mark.parametrize("shape", [(600, 3000, 2), (1500, 1200, 2), (600, 1500, 3)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_dominant_factors(shape, intercept):
+    X, y = with_factors(0, *shape)
+    weights = np.random.default_rng(0).uniform(0, 2, len(y))
+    options = {"l2": 30.0, "weights": weights, "intercept": intercept}
+    best = fastlogit.fit(X, y, **options, tol=1e-13)
+    assert_within_promise(best, X, y, 30.0, weights=weights)
+    model = fastlogit.fit(X, y, **options)
+    assert_allclose(objective_of(model, X, y, 30.0, weights=weights), best.objective, 1e-6)
+
+
+def test_factors_cost_few_passes():
+    X, y = with_factors(1, 6000, 2500)
+    assert fastlogit.fit(X.astype(np.float32), y, l2=300).n_passes < 30  # A diagonal takes over 60.
+
+
+def test_an_outlying_row_leaves_no_false_factor():
+    X, y = with_factors(2, 600, 1500)
+    X[5] *= 1e4
+    model, best = (fastlogit.fit(X, y, l2=10, tol=tol) for tol in (None, 1e-13))
+    assert_within_promise(best, X, y, 10)
+    assert_allclose(objective_of(model, X, y, 10), best.objective, 1e-6)
+
+
+@pytest.mark.parametrize(("classes", "dtype"), [(2, np.float64), (4, np.float32)])
+def test_rare_columns(classes, dtype):
+    X, y = hashed_text(0, 800, 200_000, classes)
+    X = X.astype(dtype)
+    X.data[::50] = 0
+    model = fastlogit.fit(X, y, l2=0.5)
+    assert_within_promise(model, X, y, 0.5)
+    assert_array_equal(model.coef[:, abs(X).sum(axis=0) == 0], 0)
+    again = fastlogit.fit(X, y, l2=0.5, start=model)
+    assert again.n_iter < model.n_iter / 3
+    assert_allclose(again.coef, model.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_bad_value_in_a_rare_column_is_named(value):
+    X, y = hashed_text(1, 800, 200_000)
+    entry = X.indices.argmax()
+    X.data[entry] = value
+    with pytest.raises(ValueError, match=f"column {X.indices[entry]}"):
+        fastlogit.fit(X, y, l2=1)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_wide_fits_do_not_depend_on_the_thread_count(kind):
+    X, y = with_factors(3, 800, 2500, 3) if kind == "dense" else hashed_text(3, 9000, 60_000, 5)
+    serial, threaded = (fastlogit.fit(X, y, l2=10, threads=count) for count in (1, 3))
+    assert_array_equal(threaded.coef, serial.coef)
+
+
+def test_l1_goes_on_over_a_plateau():
+    rng = np.random.default_rng(4)
+    X, y = with_factors(4, 700, 60, 7)
+    X *= 10 ** rng.uniform(-3, 4, 60)
+    model = fastlogit.fit(X, y, l1=0.1, l2=1, solver="lbfgs")
+    best = fastlogit.fit(X, y, l1=0.1, l2=1, solver="newton", tol=1e-13)
+    assert_optimal(best, X, y, 1, 0.1)
+    assert_allclose(objective_of(model, X, y, 1, 0.1), best.objective, 1e-6)
+
+
+def test_arrays_outlive_the_fit_that_recycled_their_memory():
+    X, y = hashed_text(5, 2000, 50_000)
+    kept = []
+    first = fastlogit.fit(X, y, l1=0.3, callback=lambda _: kept.append(np.zeros(50_001)))
+    coef = first.coef.copy()
+    fastlogit.fit(X, 1 - y, l1=0.3)
+    assert_array_equal(first.coef, coef)
+    assert_array_equal(kept, np.zeros((first.n_iter, 50_001)))
