@@ -50,6 +50,8 @@ class Schema:
     @cached_property
     def features(self) -> np.ndarray:
         """The design's column behind each feature of a model."""
+        if not self.levels:
+            return np.arange(self.n_columns)
         order = np.argsort(self.sources, kind="stable")
         return order[~np.isin(order, self.dropped)]
 

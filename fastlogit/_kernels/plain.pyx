@@ -48,7 +48,10 @@ def read_plain(X, y, coef, intercept):
     cdef double *values = doubles(theta, (1 + p) * width)
     cdef cnp.npy_intp *strides = cnp.PyArray_STRIDES(coef)
     for k in range(width):
-        values[k] = intercept if is_shared else item(intercept, k * cnp.PyArray_STRIDE(intercept, 0))
+        if is_shared:
+            values[k] = intercept
+        else:
+            values[k] = item(intercept, k * cnp.PyArray_STRIDE(intercept, 0))
         for j in range(p):
             values[(1 + j) * width + k] = item(coef, k * strides[0] + j * strides[last])
     return Rows(Storage(n, (X,)), width, labels, None, None, None), theta

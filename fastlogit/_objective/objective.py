@@ -42,7 +42,7 @@ class Memory:
     hessian: Any = None
     factors: Any = None
     typical: Any = None
-    optimism: float = 1.0
+    optimism: float | None = None
     extents: np.ndarray | None = None
     working_set: Any = None
     reach: tuple[np.ndarray, float] | None = None  # Weights of a norm, and the longest row by it.
@@ -74,7 +74,7 @@ class Objective:
             memory.extents = self.data.reduce(_extents, combine=np.maximum)
         return memory.extents
 
-    @property
+    @cached_property
     def entropy(self) -> float:
         """The loss of giving each class its frequency."""
         totals = self.data.class_weights[self.data.class_weights > 0]

@@ -40,6 +40,11 @@ class Curvature:
         return self.recipe.structure == WHOLE
 
     @property
+    def is_loose(self) -> bool:
+        """Whether the preconditioner is partial, or another fit's."""
+        return not self.is_whole or self.sketcher.is_recalled
+
+    @property
     def is_blind(self) -> bool:
         """Whether a sketch has missed all the curvature in some direction."""
         is_partial = self.recipe.rows < self.objective.shape.rows
@@ -68,7 +73,8 @@ class Curvature:
             return False
         self.recipe, self.planned = self.planned, None
         self.preconditioner = sketcher.build(self.recipe, point)
-        if sketcher.builds == 1 and not (sketcher.took_shortcut or point.theta[1:].any()):
+        is_own = not (sketcher.is_sampled or sketcher.is_recalled)
+        if sketcher.builds == 1 and is_own and not point.theta[1:].any():
             # Outliers that are followed from the start keep some curvature, and make no walls.
             self.is_eager = self.recipe.structure != DIAGONAL and sketcher.has_spikes
         self.gaps, self.is_stale = [], False

@@ -30,6 +30,7 @@ class Proposal(NamedTuple):
 
 class Solver:
     is_exact = False  # Whether its steps converge quadratically.
+    may_skip_last_pass = True  # Whether the last proposal is sure to go downhill.
     preconditioner: Preconditioner  # Behind the last proposal.
 
     def first_request(self, theta: np.ndarray) -> Request:
@@ -108,8 +109,10 @@ class Preconditioned(Solver):
         rebuilt = curvature.update(point)
         step, gap = self.direction(point, rebuilt, goal)
         curvature.note(gap)
-        self.gaps.note(point.value, gap, not curvature.is_whole)
+        self.gaps.note(point, gap, curvature.is_loose, self.objective.single)
         self.preconditioner = curvature.preconditioner
+        # Until the history has found its scale, a step may overshoot and must be evaluated.
+        self.may_skip_last_pass = not curvature.is_loose or len(curvature.gaps) > 2
         if gap <= goal and (bound := self._ridge_bound(point)) <= goal:
             return Proposal(step, gap, bound, gap, caution=0)
         expected, forecast = self._expected(point, gap)
@@ -128,16 +131,29 @@ class Preconditioned(Solver):
 
     def _expected(self, point: Point, gap: float) -> tuple[float, float]:
         """The gap that the step should leave, and the same for telling when the end is near."""
-        curvature, gaps = self.curvature, self.gaps
-        if curvature.is_whole:
-            if len(curvature.gaps) > 3 and gap > 0.01 * gaps.all[-4]:  # It has gone stale.
-                return gaps.recent(), gaps.recent()
-            return min(gap, curvature.gap_after_step(point)), gap / 4
-        margin = 2 * gaps.tail() - 1
-        if isinstance(self.preconditioner, Diagonal):
-            margin = 100 if self.objective.penalty.is_smooth else max(4, 2 * gaps.tail())
-        expected = max(margin * gaps.recent(), 2 * gaps.corrected())
+        curvature, gaps, shape = self.curvature, self.gaps, self.objective.shape
+        age = len(curvature.gaps)
+        bound = newton_bound(gap, gaps.all[-2]) if age > 1 else gap
+        if not curvature.is_whole:
+            expected = max(self._margin(point) * gaps.recent(), 2 * gaps.corrected())
+        elif age > 3 and gap > 0.01 * gaps.all[-4]:  # It has gone stale.
+            expected = 2 * gaps.recent() * gaps.tail()
+        elif curvature.is_loose:  # With few rows, another fit's curvature differs more.
+            expected = max(bound, gaps.corrected() * (3 + 100 * shape.unknowns / shape.rows))
+        else:
+            return min(bound, curvature.gap_after_step(point)), gap if bound > gap else gap / 4
         return expected, expected
+
+    def _margin(self, point: Point) -> float:
+        """For the flat directions that a partial Hessian has yet to show."""
+        objective, gaps = self.objective, self.gaps
+        if not isinstance(self.preconditioner, Diagonal):
+            return 10 if len(gaps.all) < 6 else 2 * gaps.tail() - 1
+        if objective.penalty.is_smooth:
+            return 100
+        # L1 leaves few, until most rows are well fitted. One is the shift that all classes share.
+        margin = 2 * max(2, gaps.tail(), objective.entropy / (point.value or 1))
+        return min(margin * (1 if objective.shape.width == 1 else 5), 200)
 
     @property
     def damping(self) -> float:

@@ -46,9 +46,10 @@ def minimise(
                 features := saturated_features(objective, solver.preconditioner, point, at_first)
             ):
                 return ended("separated", features)
-            return Solution(
-                penalty.advance(point.theta, step), value - min(gap, bound), "converged"
-            )
+            if not solver.may_skip_last_pass:
+                return ended("converged")
+            theta = penalty.advance(point.theta, step)
+            return Solution(theta, value - min(gap, bound), "converged")
 
         if not control.rough and climb.is_suspected(point, step, gap):
             if features := climb.separating(point.theta):

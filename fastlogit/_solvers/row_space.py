@@ -12,7 +12,7 @@ from .._objective.objective import Objective
 from .._objective.penalty import Penalty
 from .control import Control, Solve
 
-PASSES = 30  # What the problem might take as it is.
+PASSES = 60  # What the problem might take as it is.
 
 
 def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.ndarray | None:

@@ -51,7 +51,7 @@ class Sketcher:
         self.known: KnownHessian | None = self.memory.hessian
         self.norm: np.ndarray | None = None
         self.builds = 0
-        self.took_shortcut = False  # Whether the last build came from the sample or another fit.
+        self.is_sampled = self.is_recalled = False  # Where the last build came from.
 
     def sketch(self, recipe: Recipe) -> Sketch:
         fraction = recipe.rows / self.objective.shape.rows
@@ -97,7 +97,7 @@ class Sketcher:
             objective.single_sketches, sketch = False, None
         if 0 < preconditioner.smallest_pivot < SINGLE_PASS_PIVOT:
             objective.single = False
-        self.took_shortcut = self.sample is not None or recalled is not None
+        self.is_sampled, self.is_recalled = self.sample is not None, sums is recalled
         self.sample, self.builds = None, self.builds + 1
         return preconditioner
 

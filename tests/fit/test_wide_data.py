@@ -92,14 +92,13 @@ def test_wide_fits_do_not_depend_on_the_thread_count(kind):
     assert_array_equal(threaded.coef, serial.coef)
 
 
-def test_l1_goes_on_over_a_plateau():
-    rng = np.random.default_rng(4)
-    X, y = with_factors(4, 700, 60, 7)
-    X *= 10 ** rng.uniform(-3, 4, 60)
-    model = fastlogit.fit(X, y, l1=0.1, l2=1, solver="lbfgs")
-    best = fastlogit.fit(X, y, l1=0.1, l2=1, solver="newton", tol=1e-13)
-    assert_optimal(best, X, y, 1, 0.1)
-    assert_allclose(objective_of(model, X, y, 1, 0.1), best.objective, 1e-6)
+@pytest.mark.parametrize("seed", [8, 10, 24])
+def test_a_new_working_set_does_not_end_on_its_first_estimate(seed):
+    X, y = with_factors(seed, 300, 600)
+    X *= 10 ** np.random.default_rng(seed).uniform(-3, 3, 600)
+    best = fastlogit.fit(X, y, l1=0.5, solver="newton", tol=1e-13)
+    assert_optimal(best, X, y, l1=0.5)
+    assert_allclose(objective_of(fastlogit.fit(X, y, l1=0.5), X, y, l1=0.5), best.objective, 1e-6)
 
 
 def test_arrays_outlive_the_fit_that_recycled_their_memory():
@@ -110,3 +109,17 @@ def test_arrays_outlive_the_fit_that_recycled_their_memory():
     fastlogit.fit(X, 1 - y, l1=0.3)
     assert_array_equal(first.coef, coef)
     assert_array_equal(kept, np.zeros((first.n_iter, 50_001)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "l1_ratio"), [((390, 380), 1), ((450, 800), 0), ((1200, 270), 0)]
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_warm_start_along_a_path_is_not_mistaken_for_its_end(shape, l1_ratio, seed):
+    X, y = with_factors(seed, *shape)
+    path = fastlogit.fit_path(X, y, l1_ratio, 60, standardize=False)
+    for strength, model in zip(path.strengths[-12:], path[-12:], strict=True):
+        penalty = {"l1": strength * l1_ratio, "l2": strength * (1 - l1_ratio)}
+        best = fastlogit.fit(X, y, **penalty, solver="newton", start=model, tol=1e-12)
+        assert_optimal(best, X, y, **penalty)
+        assert_allclose(objective_of(model, X, y, **penalty), best.objective, 1e-6)
