@@ -56,7 +56,10 @@ kernels = Extension(
     "*",
     ["fastlogit/**/*.pyx"],
     include_dirs=["src_c", "fastlogit/include", np.get_include()],
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    define_macros=[
+        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+    ],
     extra_compile_args=[*OPTIMISATION, "-fno-math-errno"],
     depends=["src_c/primitives.h", "fastlogit/include/fastlogit.h"],
 )
