@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Rivals = Mapping[str, Callable[[], Any]]
-PATIENCE = 2  # Seconds.
+PATIENCE = 3  # Seconds.
 
 
 class Comparison(NamedTuple):
@@ -23,25 +23,26 @@ class Comparison(NamedTuple):
 
 
 def cheapest(
-    runs: Mapping[str, Iterable[Callable[[], Any]]], is_accurate: Callable[[Any], bool]
+    runs: Mapping[str, Iterable[Callable[[], Any]]], error: Callable[[Any], float]
 ) -> Rivals:
-    """For each rival, the first of its ever stricter runs that is accurate.
+    """For each rival, the first of its ever stricter runs whose `error` is at most 1.
 
     One that is slower than another's accurate run is dropped. If none is accurate within our
-    patience, their last runs stand, and understate our lead.
+    patience, the quickest run within twice the least error stands.
     """
-    accurate, unfinished, limit = {}, {}, PATIENCE
+    accurate, tried, limit = {}, [], PATIENCE
     for name, ladder in runs.items():
         for run in ladder:
             start = time.perf_counter()
             result, seconds = run(), time.perf_counter() - start
-            if is_accurate(result):
+            tried.append((seconds, error(result), {name: run}))
+            if tried[-1][1] <= 1:
                 accurate[name], limit = run, min(limit, 1.5 * seconds + 0.05)
+            if name in accurate or seconds > limit:
                 break
-            unfinished[name] = run
-            if seconds > limit:
-                break
-    return accurate or unfinished
+    least = min(error for _, error, _ in tried)
+    near = [(seconds, rival) for seconds, error, rival in tried if error <= 2 * least]
+    return accurate or min(near, key=lambda pair: pair[0])[1]
 
 
 def labels(rng: np.random.Generator, X: Any, classes: int = 2) -> np.ndarray:

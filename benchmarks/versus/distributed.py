@@ -34,13 +34,13 @@ def comparisons(rows: int = 1_000_000, columns: int = 50) -> Iterator[Comparison
         X, with_ones, y = client.persist([X, with_ones, y.astype(float)])
         wait([X, with_ones, y])
         local = X.compute(), y.compute()
-        limit = fastlogit.fit(*local, tol=1e-13).objective * (1 + min(1e-6, 0.01 / rows))
+        best, promise = fastlogit.fit(*local, tol=1e-13).objective, min(1e-6, 0.01 / rows)
 
-        def is_accurate(beta: np.ndarray) -> bool:
-            return bool(fastlogit.nll(*local, beta[:-1], beta[-1]) <= limit)
+        def error(beta: np.ndarray) -> float:
+            return (fastlogit.nll(*local, beta[:-1], beta[-1]) / best - 1) / promise
 
         def check(model: fastlogit.Model, beta: np.ndarray) -> str:
-            assert is_accurate(np.append(model.coef, model.intercept))
+            assert error(np.append(model.coef, model.intercept)) <= 1
             return f"stopped as soon as accurate; ours took {model.n_passes} rounds"
 
         def solve(name: str, **settings: Any) -> np.ndarray:
@@ -50,6 +50,6 @@ def comparisons(rows: int = 1_000_000, columns: int = 50) -> Iterator[Comparison
             f"dask-glm {name}": [partial(solve, name, **settings) for settings in ladder]
             for name, ladder in LADDERS.items()
         }
-        rivals = cheapest(runs, is_accurate)
+        rivals = cheapest(runs, error)
         ours = partial(fastlogit.dask.fit, X, y)
         yield Comparison(f"Dask fit, {rows:,} × {columns}, two workers", ours, rivals, check)

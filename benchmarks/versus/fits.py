@@ -115,9 +115,9 @@ def compare(case: Case, rng: np.random.Generator) -> Comparison:
             settings = {"solver": solver, "tol": tol, "max_iter": 5000, "intercept_scaling": 100}
             return LogisticRegression(**options, **settings).fit(X, named, weights)
 
-        goal = objective(ours()) * (1 + 1e-6)
+        best = objective(ours())
         runs = {name: [partial(run, name, tol) for tol in TOLERANCES] for name in case.solvers()}
-        return cheapest(runs, lambda theirs: objective(theirs) <= goal)
+        return cheapest(runs, lambda theirs: (objective(theirs) / best - 1) / 1e-6)
 
     def check(own: Any, theirs: Any) -> str | None:
         excess = objective(theirs) / objective(own) - 1

@@ -135,11 +135,11 @@ class Preconditioned(Solver):
         age = len(curvature.gaps)
         bound = newton_bound(gap, gaps.all[-2]) if age > 1 else gap
         if not curvature.is_whole:
-            expected = max(self._margin(point) * gaps.recent(), 2 * gaps.corrected())
+            expected = max(self._margin(point) * gaps.recent(), 2 * gaps.corrected(False))
         elif age > 3 and gap > 0.01 * gaps.all[-4]:  # It has gone stale.
             expected = 2 * gaps.recent() * gaps.tail()
         elif curvature.is_loose:  # With few rows, another fit's curvature differs more.
-            expected = max(bound, gaps.corrected() * (3 + 100 * shape.unknowns / shape.rows))
+            expected = max(bound, gaps.corrected(True) * (3 + 100 * shape.unknowns / shape.rows))
         else:
             return min(bound, curvature.gap_after_step(point)), gap if bound > gap else gap / 4
         return expected, expected
@@ -153,7 +153,8 @@ class Preconditioned(Solver):
             return 100
         # L1 leaves few, until most rows are well fitted. One is the shift that all classes share.
         margin = 2 * max(2, gaps.tail(), objective.entropy / (point.value or 1))
-        return min(margin * (1 if objective.shape.width == 1 else 5), 200)
+        margin *= (5 if objective.shape.width > 1 else 1) * (5 if len(gaps.all) < 3 else 1)
+        return min(margin, 200)
 
     @property
     def damping(self) -> float:

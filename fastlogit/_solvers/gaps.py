@@ -6,7 +6,8 @@ from collections import deque
 
 from .._objective.objective import Memory, Point
 
-UNTRIED = 1e4  # The optimism of a loose preconditioner that has no record on these columns.
+# The optimism that is assumed where there is no record on these columns.
+UNTRIED_PARTIAL, UNTRIED_WHOLE = 1e4, 3
 
 
 class Gaps:
@@ -15,13 +16,11 @@ class Gaps:
     def __init__(self, memory: Memory) -> None:
         self.all: list[float] = []
         self.loose: deque[tuple[float, float]] = deque(maxlen=100)  # (value, gap)
-        self.memory, self.optimism = memory, 1.0
+        self.memory, self.optimism, self.inherited = memory, 1.0, memory.optimism
 
     def note(self, point: Point, gap: float, is_loose: bool, is_single: bool) -> None:
         if not self.all:
-            # A warm start leaves only the slow directions, so it relies on the run before it.
-            is_warm = point.theta[1:].any()
-            self.inherited = self.memory.optimism or (UNTRIED if is_warm else 1)
+            self.is_warm = bool(point.theta[1:].any())
         self.all.append(gap)
         value = point.value
         ratios = [(then - value) / gap for then, gap in self.loose if then < 1.03 * value]
@@ -42,6 +41,10 @@ class Gaps:
             return 1
         return 1 / max(1 - self.recent() / before, 0.05)
 
-    def corrected(self) -> float:
-        """The last estimate, if it is as optimistic as earlier ones proved to be."""
-        return self.all[-1] * max(self.optimism, self.inherited)
+    def corrected(self, is_whole: bool) -> float:
+        """The last estimate, if it is as optimistic as earlier ones proved to be.
+
+        A warm start leaves only the slow directions, so it relies on the run before it.
+        """
+        untried = (UNTRIED_WHOLE if is_whole else UNTRIED_PARTIAL) if self.is_warm else 1
+        return self.all[-1] * max(self.optimism, self.inherited or untried)
