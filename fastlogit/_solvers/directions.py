@@ -154,8 +154,8 @@ class Preconditioned(Solver):
         # L1 leaves few, until most rows are well fitted. One is the shift that all classes share.
         margin = 2 * max(2, gaps.tail(), objective.entropy / (point.value or 1))
         margin *= 5 if objective.shape.width > 1 else 1
-        steps = len(gaps.all)  # A short run has shown little, and a long one that it is hard.
-        return min(margin * (5 if steps < 3 else 2 if steps > 8 else 1), 200)
+        margin *= 4 if objective.shape.dense else 1  # Dense columns are the more correlated.
+        return min(margin * (5 if len(gaps.all) < 3 else 1), 200)
 
     @property
     def damping(self) -> float:
