@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 
 from .._data.matrices import as_numbers, read_design
 from .._data.targets import read_indices, read_offset, read_weights
+from .._inference.information import EXACT_HESSIAN
 from .._kernels.linalg import all_finite, unfold_pairs
 from .._kernels.plain import read_plain
 from .._kernels.threads import BRIEF, brief_shards
 from .._objective.batch import Batch
 from .._objective.costs import Shape, hessian_bytes, require_memory
-from .._objective.evaluation import Evaluation, Request, Sketch, Structure
+from .._objective.evaluation import Evaluation, Request
 from .._objective.objective import PLAIN
 
 FEW = 4_000_000  # Entries of X.
 LOSS = Request(gradient=False)
-HESSIAN = Request(sketch=Sketch(Structure.WHOLE))
 
 
 def nll(
@@ -73,7 +73,7 @@ def hessian(
     offset: ArrayLike | None = None,
 ) -> np.ndarray:
     """The Hessian of `nll`, class by class, each with its intercept first."""
-    sums = _evaluate(X, y, coef, intercept, weights, offset, HESSIAN)
+    sums = _evaluate(X, y, coef, intercept, weights, offset, EXACT_HESSIAN)
     return unfold_pairs(sums.hessian, sums.gradient.shape[1])
 
 

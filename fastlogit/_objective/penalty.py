@@ -52,10 +52,9 @@ class Penalty(PenaltyKernel):
         return Penalty(self.shape[1], self.l2[features], limits, pinned)
 
     @property
-    def ridge(self) -> float:
-        """The strength of an L2 penalty that treats all columns alike and is alone, or else 0."""
-        is_even = self.is_smooth and (self.l2[1:] == self.l2[-1]).all()
-        return float(self.l2[-1]) if is_even else 0
+    def is_ridge(self) -> bool:
+        """Whether it is L2 alone, at one strength for all columns."""
+        return bool(self.is_smooth and self.l2[-1] > 0 and (self.l2[1:] == self.l2[-1]).all())
 
     def movable(self) -> np.ndarray:
         """The features that are not pinned in every class."""

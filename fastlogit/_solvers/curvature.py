@@ -31,6 +31,7 @@ class Curvature:
         self.planned: Recipe | None = recipe
         self.built_at = objective.n_passes
         self.time_building = 0.0
+        self.may_separate = bool(objective.penalty.unpenalised()[1:].any())
         self.is_stale = self.wants_whole = False
         self.is_eager = False  # Whether to rebuild at every step that moves a score far.
         self.gaps: list[tuple[int, float]] = []  # (passes so far, gap) since the last build.
@@ -98,7 +99,6 @@ class Curvature:
             if penalty.is_smooth
             else least_slope(penalty, point.theta, point.gradient)
         )
-        is_open = penalty.unpenalised()[1:].any()  # To separation.
         with np.errstate(over="ignore", invalid="ignore"):
             worst = float(np.max(then / now, where=slope != 0, initial=1))
             hidden, seen = float((slope / now * slope).sum()), float((slope / then * slope).sum())
@@ -106,7 +106,7 @@ class Curvature:
         if self.is_blind:
             self.is_stale = True
             return math.inf, worst
-        if is_open and not self.is_whole and WHOLE in self.recipes.structures:
+        if self.may_separate and not self.is_whole and WHOLE in self.recipes.structures:
             # Only the whole Hessian shows every direction in which rows may be separated.
             self.wants_whole = self.recipes.least(WHOLE).time < 5e6 + 3 * self._time_spent()
             if self.wants_whole:
@@ -119,7 +119,7 @@ class Curvature:
         # and without a penalty their curvature may since have vanished.
         support = self.preconditioner.smallest_pivot * rows
         excess = min(max(20 / max(support, 1e-9), 1), self.objective.shape.rows / rows)
-        if worst > 10 or (support < 20 and len(self.gaps) > 2 and is_open):
+        if worst > 10 or (support < 20 and len(self.gaps) > 2 and self.may_separate):
             self.is_stale = True
             return math.inf, worst
         return doubt * excess, worst * excess
@@ -144,7 +144,7 @@ class Curvature:
         budget = max(2 * spent, 0.8 * self._time_spent())
         if not self.is_whole and WHOLE in recipes.structures:
             # The whole Hessian sees past spikes. A penalty makes that less urgent.
-            haste = 20 if self.objective.penalty.unpenalised()[1:].any() else 2
+            haste = 20 if self.may_separate else 2
             is_affordable = recipes.least(WHOLE).time < max(haste * budget, min(20 * budget, 2e7))
             if self.wants_whole or (is_affordable and self.sketcher.has_spikes):
                 return recipes.best(WHOLE, budget, 16)

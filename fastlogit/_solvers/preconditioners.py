@@ -84,7 +84,7 @@ class Factored(Diagonal):
             3 * now, factors.explained, np.ones(len(now)), where=3 * now < factors.explained
         )
         left = variances * factors.unexplained[:, None]
-        if penalty.ridge and len(left) > 2 * rows:
+        if penalty.is_ridge and len(left) > 2 * rows:
             # The optimum is a combination of the rows, and steps stay so under a level diagonal.
             left = np.maximum(left, 2 * _nth_largest(left, 2 * rows))
         second = left + at_mean

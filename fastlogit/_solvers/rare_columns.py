@@ -22,7 +22,11 @@ def solve_without_rare_columns(
     """
     data, penalty, shape = objective.data, objective.penalty, objective.shape
     worthwhile = max((shape.rows * shape.entries / 8 + 20_000) / shape.width, shape.size / 8)
-    if shape.dense or shape.columns < worthwhile or not (isinstance(data, Batch) and penalty.ridge):
+    if (
+        shape.dense
+        or shape.columns < worthwhile
+        or not (isinstance(data, Batch) and penalty.is_ridge)
+    ):
         return None
     counts, extents = survey_columns(data.design)
     is_rare = (counts < 2) & penalty.movable()[1:] & (extents < 1e100)

@@ -22,7 +22,7 @@ def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.nda
     """
     data, penalty, shape = objective.data, objective.penalty, objective.shape
     n = shape.rows
-    if not (isinstance(data, Batch) and 2 * n <= shape.dense == shape.columns and penalty.ridge):
+    if not (isinstance(data, Batch) and 2 * n <= shape.dense == shape.columns and penalty.is_ridge):
         return None
     cost = shape.dense * shape._replace(dense=n).gram_time(False) + cholesky_time(n)
     is_even = penalty.pinned is None or (penalty.pinned[1:] == penalty.pinned[-1]).all()

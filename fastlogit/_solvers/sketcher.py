@@ -152,7 +152,7 @@ class Sketcher:
     def _diagonal(self, sums: Evaluation, point: Point) -> Diagonal:
         objective, memory = self.objective, self.memory
         shape, penalty, runs = objective.shape, objective.penalty, objective.exclusive_runs
-        if shape.dense < shape.rows <= shape.columns and penalty.ridge:
+        if shape.dense < shape.rows <= shape.columns and penalty.is_ridge:
             return Levelled(sums, penalty, runs, shape.rows, point.value / (objective.entropy or 1))
         plain = Diagonal(sums, penalty, runs)
         if not may_have_factors(objective):
