@@ -10,18 +10,18 @@ if TYPE_CHECKING:
     from . import dask as dask
     from . import plot as plot
     from . import reference as reference
-    from ._api.archive import load
     from ._api.config import get_include, show_config
     from ._api.cv import CrossValidation, fit_cv
     from ._api.fit import fit
     from ._api.likelihood import hessian, nll, nll_and_gradient
     from ._api.many import fit_many
-    from ._api.model import Model
-    from ._api.models import Models
     from ._api.path import Path, fit_path
     from ._api.stream import fit_stream
-    from ._api.summary import Summary
     from ._data.targets import Counts
+    from ._results.loading import load
+    from ._results.model import Model
+    from ._results.models import Models
+    from ._results.summary import Summary
     from ._sklearn.estimator import LogisticRegression as LogisticRegression
     from ._sklearn.estimator_cv import LogisticRegressionCV as LogisticRegressionCV
     from ._solvers.control import Iteration
@@ -40,21 +40,21 @@ _SUBMODULES = ("dask", "plot", "reference")
 _HOMES = {
     name: module
     for module, names in {
-        "._api.archive": "load",
         "._api.config": "get_include show_config",
         "._api.cv": "CrossValidation fit_cv",
         "._api.fit": "fit",
         "._api.likelihood": "hessian nll nll_and_gradient",
         "._api.many": "fit_many",
-        "._api.model": "Model",
-        "._api.models": "Models",
         "._api.path": "Path fit_path",
         "._api.stream": "fit_stream",
-        "._api.summary": "Summary",
         "._data.targets": "Counts",
+        "._results.loading": "load",
+        "._results.model": "Model",
+        "._results.models": "Models",
+        "._results.summary": "Summary",
         "._sklearn.estimator": "LogisticRegression",
         "._sklearn.estimator_cv": "LogisticRegressionCV",
-        "._solvers.driver": "Iteration",
+        "._solvers.control": "Iteration",
     }.items()
     for name in names.split()
 }

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._api.model import Model
 from ._api.optional import require
 from ._api.options import Options
 from ._api.stream import fit_source
+from ._results.model import Model
 
 __all__ = ["fit"]
 

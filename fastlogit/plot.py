@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._api.model import Model
 from ._api.optional import require
-from ._api.summary import Summary
+from ._results.model import Model
+from ._results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.matrices import take_rows
+from .._data.messages import listed
 from .._objective.batch import Batch
 from .._objective.objective import Memory
+from .._results.model import Model
 from .fit import Fitted
-from .model import Model
 from .options import Options, require_count
 from .path import Family, report_each
 from .problem import read_problem
 from .progress import progress_bar
-from .reporting import listed, warn
+from .reporting import warn
 from .scoring import Scorer, make_scorer
 
 Fold = tuple[np.ndarray, np.ndarray]

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._inference.covariance import estimate, require_room, saturated_loglik
-from .._inference.record import Inference
 from .._kernels.recycling import Recycling
 from .._kernels.rules import accuracy_promise
 from .._objective.batch import Batch
 from .._objective.objective import Memory, NonFiniteError, Objective
 from .._objective.penalty import Penalty
+from .._results.model import Model
+from .._results.record import Inference
 from .._solvers.control import Control, Iteration, Solution
 from .._solvers.small import is_small
 from .._solvers.strategy import solve
-from .model import Model
 from .options import MAX_ITER, Options
 from .problem import Problem, is_plain, read_problem
 from .progress import progress_bar

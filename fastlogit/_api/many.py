@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.matrices import BadValueError
+from .._data.messages import listed
 from .._data.stacks import ROWS, X_ROW, Stack, read_stack
 from .._data.targets import class_totals
 from .._kernels.many import Result, fit_ranges
@@ -18,15 +19,16 @@ from .._objective.batch import Batch
 from .._objective.costs import require_memory
 from .._objective.objective import Memory, Objective
 from .._objective.shared import Member, run_together
+from .._results.models import Models
+from .._results.record import Inference
 from .._solvers.sketcher import remember_null_hessian
 from .._solvers.small import SMALL, compiled_time
 from ..exceptions import RankWarning, SeparationWarning
-from .fit import SMALL_ENTRIES, fit_quietly
-from .models import Models
+from .fit import SMALL_ENTRIES, describe_method, fit_quietly
 from .options import Options
 from .problem import Problem
 from .progress import progress_bar
-from .reporting import listed, warn
+from .reporting import warn
 
 MOST_TOGETHER = 256  # Scores for each row in a shared read.
 
@@ -80,7 +82,9 @@ class _Job:
             f"The result for {count:,} models",
             "Fit them in parts.",
         )
-        self.models = Models.blank(count, self.layout, self.penalty, options, stack.groups)
+        method, reference = describe_method(self.penalty, options), self.layout.reference(options)
+        record = Inference(method, bool(options.intercept), reference)
+        self.models = Models.blank(count, self.layout.schema, stack.classes, record, stack.groups)
 
     def run(self) -> Models:
         stack, options = self.stack, self.options

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.matrices import as_numbers
+from .._data.messages import require_choice
 from .._solvers.control import Iteration
 from .._solvers.strategy import SOLVERS
 from ..exceptions import ConvergenceWarning
@@ -76,11 +77,6 @@ class Options:
             hasattr(self.bounds, "__len__") and len(self.bounds) == 2
         ):
             raise ValueError("bounds must be a pair, (lower, upper).")
-
-
-def require_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    if isinstance(value, np.ndarray) or value not in choices:
-        raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
 
 
 def require_count(name: str, value: Any, least: int = 1) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.matrices import as_numbers
+from .._data.messages import require_choice
 from .._kernels.orthant import carry_on
 from .._kernels.recycling import Recycling
 from .._objective.batch import Batch
@@ -18,11 +19,11 @@ from .._objective.costs import require_memory
 from .._objective.evaluation import Request, Sketch, Structure
 from .._objective.objective import Memory, Objective
 from .._objective.penalty import Penalty
+from .._results.model import Model
 from .._solvers.recipes import Recipes
 from .._solvers.working_set import Screen, needs_working_set
 from .fit import Fitted, fit_quietly
-from .model import Model
-from .options import Options, require_choice, require_count
+from .options import Options, require_count
 from .options import strengths as non_negative
 from .problem import Problem, read_problem
 from .progress import progress_bar

@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._data.messages import listed
 from .._data.schema import Schema
+from .._results.model import Model
 from .._solvers.control import Solution
 from ..exceptions import RankWarning, SeparationWarning
-from .model import Model
 from .options import Options
 
 PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
@@ -22,11 +23,6 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
-
-
-def listed(names: Sequence[object], most: int = 10) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
 
 
 def report(model: Model, solution: Solution, options: Options) -> None:

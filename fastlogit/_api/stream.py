@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .._results.model import Model
 from .._sources.pieces import PER_ROW
 from .._sources.source import Source
 from .._sources.stream import Stream
 from .fit import fit_problem
-from .model import Model
 from .options import Options
 from .problem import Problem
 

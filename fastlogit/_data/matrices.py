@@ -17,10 +17,6 @@ class BadValueError(ValueError):
     """A cell of X is missing, infinite or too large."""
 
 
-class ColumnCountError(ValueError):
-    count: int
-
-
 def read_design(
     X: Any, known: Schema | None = None, unseen: str = "error"
 ) -> tuple[Design, Schema]:
@@ -34,15 +30,8 @@ def read_design(
         return design, Schema(design.n_columns)
     if known.levels:
         raise TypeError("X must be a table, because the model has categorical columns.")
-    require_columns(design.n_columns, known)
+    known.require_columns(design.n_columns)
     return design, known
-
-
-def require_columns(count: int, known: Schema) -> None:
-    if count != known.n_columns:
-        error = ColumnCountError(f"X has {count} columns, but the model has {known.n_columns}.")
-        error.count = count
-        raise error
 
 
 def is_sparse(X: Any) -> bool:

@@ -10,6 +10,10 @@ from typing import Any
 import numpy as np
 
 
+class ColumnCountError(ValueError):
+    count: int
+
+
 @dataclass(frozen=True)
 class Schema:
     """A design has the numeric columns first, and then one column for each level.
@@ -27,6 +31,12 @@ class Schema:
 
     def describe(self, column: int) -> str:
         return f"column {column}" if self.names is None else f"column {self.names[column]!r}"
+
+    def require_columns(self, count: int) -> None:
+        if count != self.n_columns:
+            error = ColumnCountError(f"X has {count} columns, but the model has {self.n_columns}.")
+            error.count = count
+            raise error
 
     @cached_property
     def sources(self) -> np.ndarray:

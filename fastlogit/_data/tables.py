@@ -9,7 +9,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .design import Design, Sparse
-from .matrices import require_columns
 from .schema import Schema
 
 FEW_ROWS = 20_000  # Up to here, pandas copies a column faster than it hands one over.
@@ -111,7 +110,7 @@ def read_table(table: Any, known: Schema | None, unseen: str) -> tuple[Design, S
         raise ValueError(f"X has columns whose names read the same: {frame.columns}.")
     names = tuple(columns)
     if known is not None and known.names is None:
-        require_columns(len(names), known)
+        known.require_columns(len(names))
     elif known is not None and known.names is not None:
         names = known.names
         if missing := [name for name in names if name not in columns]:

@@ -10,15 +10,17 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from .._api.fit import default_tolerance
-from .._api.model import Model, apply_coefficients
-from .._api.options import Options, require_choice, require_count
+from .._api.options import Options, require_count
 from .._api.problem import Problem, read_problem
 from .._api.reporting import warn
-from .._data.matrices import ColumnCountError, is_sparse
-from .._data.schema import Schema
+from .._data.matrices import is_sparse
+from .._data.messages import require_choice
+from .._data.schema import ColumnCountError, Schema
 from .._data.targets import Counts
 from .._kernels.predict import Output
 from .._objective.batch import Batch
+from .._results.model import Model
+from .._results.prediction import apply_coefficients
 from ..exceptions import ConvergenceWarning
 
 SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")

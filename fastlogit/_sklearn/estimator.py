@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from .._api.fit import fit_problem
-from .._api.options import MAX_ITER, require_choice
+from .._api.options import MAX_ITER
 from .._api.problem import Problem
 from .._api.reporting import warn
 from .._data.matrices import is_sparse
+from .._data.messages import require_choice
 from .base import LinearClassifier, require_number
 
 

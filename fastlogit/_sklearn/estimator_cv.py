@@ -15,13 +15,14 @@ from sklearn.utils import metadata_routing as routing
 
 from .._api.cv import check_folds, cross_validate, mean_scores
 from .._api.fit import Fitted
-from .._api.model import Model
-from .._api.options import MAX_ITER, require_choice, require_count
+from .._api.options import MAX_ITER, require_count
 from .._api.path import Family, report_each
 from .._api.progress import progress_bar
 from .._api.scoring import Scorer, make_scorer, take_arguments
 from .._data.matrices import as_numbers, take_rows
+from .._data.messages import require_choice
 from .._objective.batch import Batch
+from .._results.model import Model
 from .base import LinearClassifier, require_number
 from .estimator import LogisticRegression
 

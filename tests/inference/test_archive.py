@@ -15,7 +15,7 @@ from helpers import fit_arguments
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlogit
-from fastlogit._api import archive
+from fastlogit._results import archive
 
 FIXTURE = Path(__file__).with_name("format_1.fastlogit")  # Never write this file again.
 X, Y = fit_arguments().values()

@@ -8,6 +8,7 @@ import json
 import os
 import zipfile
 from collections.abc import Callable
+from dataclasses import fields
 from decimal import Decimal
 from importlib import import_module
 from pathlib import Path
@@ -17,41 +18,14 @@ from uuid import UUID, uuid4
 import numpy as np
 
 from .._data.schema import Schema
-from .._inference.record import Inference
-from .._solvers.control import Iteration
-from .model import Model
-from .models import Models
+from .record import Inference
 
 VERSION = 1
 DOCUMENT = "fastlogit.json"
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. It runs no code from the file.
-
-    Raises
-    ------
-    ValueError : if the file is damaged, is not fastlogit's, or comes from a later version
-    """
-    stream, name = io.BytesIO(Path(path).read_bytes()), os.fspath(path)
-    try:
-        with zipfile.ZipFile(stream) as archive:
-            document = json.loads(archive.read(DOCUMENT))
-            version, kind = document["version"], document["kind"]
-            if version <= VERSION and kind in RESTORERS:
-                return RESTORERS[kind](_decode(document["content"], archive))
-    except (ImportError, MemoryError):
-        raise
-    except Exception as error:  # Damage surfaces as almost any error of zipfile, JSON or NumPy.
-        raise ValueError(f"{name} is damaged, or is not a fastlogit file: {error}") from error
-    raise ValueError(
-        f"{name} comes from a later version of fastlogit: it holds {kind!r} in format {version}, "
-        f"and this one reads {', '.join(map(repr, RESTORERS))} in format {VERSION}. Upgrade it."
-    )
-
-
 def write_archive(path: str | os.PathLike[str], kind: str, content: Any) -> None:
-    """`content` nests lists, tuples, dicts, arrays and labels. `RESTORERS[kind]` gets it back."""
+    """`content` nests lists, tuples, dicts, arrays and labels. Records come back as dicts."""
     arrays: list[np.ndarray] = []
     document = {"version": VERSION, "kind": kind, "content": _encode(content, arrays)}
     target = Path(os.path.realpath(path))
@@ -75,33 +49,9 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Any) -> None
         draft.unlink(missing_ok=True)
 
 
-def describe_schema(schema: Schema) -> dict[str, Any]:
-    return {name: getattr(schema, name) for name in ("n_columns", "names", "levels", "baselines")}
-
-
-def describe_model(model: Model) -> dict[str, Any]:
-    plain = "coef", "intercept", "classes", "status", "objective", "n_passes", "aliased"
-    return {name: getattr(model, name) for name in plain} | {
-        "history": [list(iteration) for iteration in model.history],
-        "schema": describe_schema(model._schema),
-        "inference": model._inference._asdict(),
-    }
-
-
-def restore_model(content: dict[str, Any]) -> Model:
-    history = tuple(Iteration(*iteration) for iteration in content.pop("history"))
-    schema, inference = Schema(**content.pop("schema")), Inference(**content.pop("inference"))
-    model = Model(**content, history=history, _schema=schema, _inference=inference)
-    width = 1 if len(model.classes) == 2 else len(model.classes)
-    count = len(schema.features)
-    if (model.coef.shape, model.intercept.shape) != ((width, count), (width,)) or (
-        model.covariance is not None and model.covariance.shape != (width * (1 + count),) * 2
-    ):
-        raise ValueError("its arrays do not fit its columns and classes")
-    return model
-
-
-RESTORERS: dict[str, Callable[[Any], Any]] = {"model": restore_model, "models": Models.restore}
+def describe(result: Any) -> dict[str, Any]:
+    """A dataclass's fields, whose names without a leading underscore are part of the format."""
+    return {field.name.lstrip("_"): getattr(result, field.name) for field in fields(result)}
 
 
 def _pandas(name: str) -> Callable[..., Any]:
@@ -134,6 +84,8 @@ TYPES: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    if isinstance(value, Schema | Inference):
+        value = describe(value) if isinstance(value, Schema) else value._asdict()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         arrays.append(value)
         return {"array": len(arrays) - 1}
@@ -151,13 +103,13 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     return {name: _encode(list(TYPES[name][0](value)), arrays)}
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def decode(value: Any, archive: zipfile.ZipFile) -> Any:
     if isinstance(value, list):
-        return [_decode(item, archive) for item in value]
+        return [decode(item, archive) for item in value]
     if not isinstance(value, dict):
         return value
     ((name, parts),) = value.items()
     if name == "array":  # Reading the whole member first checks its CRC.
         stream = io.BytesIO(archive.read(f"{parts}.npy"))
         return np.lib.format.read_array(stream, allow_pickle=False)
-    return TYPES[name][1](*_decode(parts, archive))
+    return TYPES[name][1](*decode(parts, archive))

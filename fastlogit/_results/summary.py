@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from html import escape
 from importlib import import_module
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from .model import Model
-from .options import require_choice
-from .reporting import listed
+from .._data.messages import listed, require_choice
+from .record import Inference
 
 COLUMNS = (
     "coef", "std_error", "z", "p_value", "ci_lower", "ci_upper",
@@ -27,6 +26,20 @@ METHODS = {
 }
 SHOWN_TERMS = 200  # For each class.
 FEW_CLUSTERS = 30
+
+
+class Estimates(Protocol):
+    """What a summary reads of a model."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    classes: np.ndarray
+    status: str
+    aliased: tuple[str, ...]
+    _inference: Inference
+
+    @property
+    def feature_names(self) -> tuple[str, ...]: ...
 
 
 class Summary:
@@ -45,7 +58,7 @@ class Summary:
     notes : what a reader of the table needs to know
     """
 
-    def __init__(self, model: Model, level: float = 0.95) -> None:
+    def __init__(self, model: Estimates, level: float = 0.95) -> None:
         if not (isinstance(level, float | np.floating) and 0 < level < 1):
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
         fit, n_classes = model._inference, len(model.classes)
@@ -176,14 +189,14 @@ def _cell(column: str, value: float) -> str:
     return format(value, {"z": ".2f", "p": "#.3g"}.get(column, "#.4g")).rstrip(".")
 
 
-def _notes(model: Model, n_params: int) -> Iterator[str]:
+def _notes(model: Estimates, n_params: int) -> Iterator[str]:
     fit = model._inference
     if model.status == "separated":
         yield (
             "The classes are separated, so no finite estimates exist and there are no errors. "
             + ("Use firth=True." if len(model.classes) == 2 else "Remove the columns that do it.")
         )
-    elif not model.converged:
+    elif model.status != "converged":
         yield f"The fit did not converge ({model.status}), so there are no errors."
     elif not fit.is_regular:
         yield (

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal
 
 import numpy as np
 
-from .. import special
-from .._data.matrices import as_numbers, is_sparse, is_table, read_design, refuse_values
+from .._data.matrices import as_numbers, is_sparse, is_table, refuse_values
 from .._data.schema import Schema
 from .._data.stacks import order_by_group, split_groups
 from .._data.targets import encode, require_finite
-from .._inference.record import Inference
+from .._kernels.predict import Output
 from .._objective.costs import require_memory
-from .._objective.penalty import Penalty
 from .._solvers.control import Iteration
-from .fit import describe_method
-from .model import Model, Unseen
-from .options import Options, require_choice
-from .problem import Problem
+from .model import Model
+from .prediction import Unseen, link, read_rows
+from .record import Inference
 
 
 @dataclass(eq=False, repr=False)
@@ -53,16 +50,13 @@ class Models(Sequence[Model]):
 
     @classmethod
     def blank(
-        cls, count: int, layout: Problem, penalty: Penalty, options: Options, groups: Any
+        cls, count: int, schema: Schema, classes: np.ndarray, method: Inference, groups: Any
     ) -> Models:
-        shape = count, penalty.shape[1], len(layout.schema.features)
-        method = Inference(
-            describe_method(penalty, options), bool(options.intercept), layout.reference(options)
-        )
+        shape = count, 1 if len(classes) == 2 else len(classes), len(schema.features)
         return cls(
-            np.full(shape, np.nan), np.full(shape[:2], np.nan), layout.classes,
+            np.full(shape, np.nan), np.full(shape[:2], np.nan), classes,
             np.full(count, "invalid", "U9"), np.full(count, np.nan), np.zeros(count, int),
-            np.zeros(count, int), groups, {}, layout.schema, method,
+            np.zeros(count, int), groups, {}, schema, method,
             np.full((count, 2), np.nan), {},
         )  # fmt: skip
 
@@ -76,11 +70,8 @@ class Models(Sequence[Model]):
     def put_converged(
         self, indices: np.ndarray, coef: np.ndarray, intercept: np.ndarray, figures: np.ndarray
     ) -> None:
-        self.coef[indices], self.intercept[indices], self.status[indices] = (
-            coef,
-            intercept,
-            "converged",
-        )
+        self.coef[indices], self.intercept[indices] = coef, intercept
+        self.status[indices] = "converged"
         self.objective[indices], self.n_iter[indices], self.n_passes[indices] = figures.T[:3]
         self._totals[indices] = figures[:, 3:]
 
@@ -132,27 +123,23 @@ class Models(Sequence[Model]):
         self, X: Any, groups: Any = None, offset: Any = None, *, unseen: Unseen = "error"
     ) -> np.ndarray:
         """(B, n, K) probabilities, or (n, K) with `groups`."""
-        return _link(self._scores(X, groups, offset, unseen), special.sigmoid, special.softmax)
+        return link(self._scores(X, groups, offset, unseen), Output.PROBABILITIES)
 
     def predict_log_proba(
         self, X: Any, groups: Any = None, offset: Any = None, *, unseen: Unseen = "error"
     ) -> np.ndarray:
-        scores = self._scores(X, groups, offset, unseen)
-        return _link(scores, special.log_sigmoid, special.log_softmax)
+        return link(self._scores(X, groups, offset, unseen), Output.LOG_PROBABILITIES)
 
     def predict(
         self, X: Any, groups: Any = None, offset: Any = None, *, unseen: Unseen = "error"
     ) -> np.ndarray:
         """(B, n) labels, or (n,) with `groups`. Those of invalid models are masked."""
         scores = self._scores(X, groups, offset, unseen)
-        labels = self.classes.take(
-            scores.argmax(-1) if scores.shape[-1] > 1 else scores[..., 0] > 0
-        )
+        labels = self.classes.take(link(scores, Output.CLASSES))
         unknown = np.isnan(scores[..., 0])
         return np.ma.masked_array(labels, unknown) if unknown.any() else labels
 
     def _scores(self, X: Any, groups: Any, offset: Any, unseen: Unseen) -> np.ndarray:
-        require_choice("unseen", unseen, ("error", "zero"))
         X, groups = split_groups(X, groups)
         count, width, _ = self.coef.shape
         rows = None
@@ -161,10 +148,9 @@ class Models(Sequence[Model]):
             if len(X) != count or groups is not None:
                 raise ValueError(f"A stacked X needs {count} entries and no groups, not {len(X)}.")
             rows, X = X.shape[1], X.reshape(-1, X.shape[2])
-        design, _ = read_design(X, self._schema, unseen)
         # Intercepts are added last, because they are not all finite.
         slopes = np.nan_to_num(self.coef).reshape(count * width, -1)
-        thetas = self._schema.to_theta(slopes, np.zeros(len(slopes)), design.n_columns)
+        design, thetas = read_rows(self._schema, slopes, np.zeros(len(slopes)), X, unseen)
         if rows is not None:
             by_model = thetas[1:].reshape(-1, count, width).swapaxes(0, 1)
             with np.errstate(all="ignore"):
@@ -222,30 +208,9 @@ class Models(Sequence[Model]):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file for `fastlogit.load`."""
-        from .archive import describe_schema, write_archive
+        from .archive import describe, write_archive
 
-        content = {field.name: getattr(self, field.name) for field in fields(self)}
-        content["_schema"], content["_method"] = (
-            describe_schema(self._schema),
-            self._method._asdict(),
-        )
-        content["_records"] = {i: record._asdict() for i, record in self._records.items()}
-        write_archive(path, "models", {name.lstrip("_"): value for name, value in content.items()})
-
-    @classmethod
-    def restore(cls, content: dict[str, Any]) -> Models:
-        content["schema"], content["method"] = (
-            Schema(**content["schema"]),
-            Inference(**content["method"]),
-        )
-        content["records"] = {i: Inference(**record) for i, record in content["records"].items()}
-        return cls(*(content[field.name.lstrip("_")] for field in fields(cls)))
-
-
-def _link(scores: np.ndarray, binary: Any, multinomial: Any) -> np.ndarray:
-    if scores.shape[-1] > 1:
-        return multinomial(scores)
-    return binary(np.concatenate([-scores, scores], axis=-1))
+        write_archive(path, "models", describe(self))
 
 
 def _scores_by_owner(design: Any, thetas: np.ndarray, owners: np.ndarray) -> np.ndarray:

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._data.matrices import read_design, refuse_values
 from .._data.schema import Schema
-from .._data.targets import read_offset
-from .._inference.record import Inference
-from .._kernels.predict import Output, predict_few
-from .._objective.costs import require_memory
+from .._kernels.predict import Output
 from .._solvers.control import Iteration
-from .options import require_choice
+from .prediction import Unseen, apply_coefficients
+from .record import Inference
 
 if TYPE_CHECKING:
     from .summary import Summary
-
-Unseen = Literal["error", "zero"]
 
 
 @dataclass(eq=False, repr=False)
@@ -80,9 +75,11 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file for `fastlogit.load`. A failure leaves any earlier file as it was."""
-        from .archive import describe_model, write_archive
+        from .archive import describe, write_archive
 
-        write_archive(path, "model", describe_model(self))
+        content = describe(self) | {"history": [list(iteration) for iteration in self.history]}
+        del content["threads"]
+        write_archive(path, "model", content)
 
     def __repr__(self) -> str:
         return (
@@ -118,30 +115,3 @@ class Model:
         return apply_coefficients(
             self._schema, self.coef, self.intercept, X, output, offset, unseen, self._threads
         )
-
-
-def apply_coefficients(
-    schema: Schema,
-    coef: np.ndarray,
-    intercept: np.ndarray,
-    X: Any,
-    output: Output,
-    offset: Any = None,
-    unseen: Unseen = "error",
-    threads: int | None = None,
-) -> np.ndarray:
-    is_simple = offset is None and unseen == "error" and not schema.levels
-    if is_simple and (result := predict_few(X, coef, intercept, output)) is not None:
-        return result
-    require_choice("unseen", unseen, ("error", "zero"))
-    design, _ = read_design(X, schema, unseen)
-    theta = schema.to_theta(coef, intercept, design.n_columns)
-    if output != Output.CLASSES:
-        require_memory(8 * design.n_rows * len(coef), "The result", "Predict in batches.")
-    offset = read_offset(offset, design.n_rows, len(coef))
-    result, is_finite = design.apply(theta, output, offset, threads)
-    if not is_finite:
-        if not np.isfinite(theta).all():
-            raise ValueError("The model's coefficients are not finite.")
-        refuse_values(design, schema)
-    return result

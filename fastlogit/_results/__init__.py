@@ -1,0 +1,1 @@
+"""What fits return: models, their predictions and summaries, and their files."""
