@@ -72,14 +72,15 @@ def cross_validation(cv: Any, ax: Axes | None = None) -> Axes:
 def odds_ratios(model: Model | Summary, ax: Axes | None = None, *, most: int = 30) -> Axes:
     """Each feature's odds ratio, with its interval if the fit has a covariance.
 
-    Of more than `most` features, it shows those whose ratios are furthest from 1.
+    Of more than `most` features, it shows those whose ratios are furthest from 1. A ratio of zero
+    or infinity, from separation, is an arrowhead at the edge.
     """
     summary = model if isinstance(model, Summary) else model.summary()
     ax, compared = _axes(ax), summary._compared
     has_intervals = bool(np.isfinite(summary.std_error).any())
     terms = np.arange(1, len(summary.terms))
-    if has_intervals:
-        terms = terms[np.isfinite(summary.std_error[:, 1:]).any(axis=0)]  # Not the aliased ones.
+    if has_intervals:  # Leave out the aliased ones.
+        terms = terms[(np.isfinite(summary.std_error) | np.isinf(summary.coef))[:, 1:].any(axis=0)]
     sizes = abs(summary.coef[:, terms]).max(axis=0)
     terms = np.sort(terms[np.argsort(-sizes, kind="stable")[:most]])
 
@@ -88,9 +89,14 @@ def odds_ratios(model: Model | Summary, ax: Axes | None = None, *, most: int = 3
     for position, k in enumerate(compared):
         heights = places + 0.7 * ((position + 0.5) / len(compared) - 0.5)
         ratio, lower, upper = ratios[:, k, terms].clip(1e-100, 1e100)  # A log axis has its limits.
-        lines += ax.plot(ratio, heights, "o", ms=5)
+        coef = summary.coef[k, terms]
+        lines += ax.plot(np.where(np.isinf(coef), np.nan, ratio), heights, "o", ms=5)
+        colour = lines[-1].get_color()
         if has_intervals:
-            ax.hlines(heights, lower, upper, color=lines[-1].get_color())
+            ax.hlines(heights, lower, upper, color=colour)
+        for limit, edge, marker in ((-np.inf, 0.015, "<"), (np.inf, 0.985, ">")):
+            if len(at := heights[coef == limit]):
+                ax.plot([edge] * len(at), at, marker, c=colour, transform=ax.get_yaxis_transform())
     ax.axvline(1, color="0.3", linestyle="--", linewidth=1)
     ax.set(xscale="log", ylim=(max(len(terms), 1) - 0.5, -0.5))
     _plain_log_ticks(ax)

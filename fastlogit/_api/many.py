@@ -128,7 +128,9 @@ class _Job:
         coef, intercept = self.layout.coefficients(
             thetas[converged].swapaxes(0, 1), self.penalty, options
         )
-        self.models.put_converged(indices[converged], coef, intercept, figures[converged, 1:])
+        self.models.put_converged(
+            indices[converged], coef, intercept, figures[converged, 1:], np.nan
+        )
         return ~converged
 
     def _batch(self, index: int, design: Any = None) -> Batch:

@@ -63,6 +63,10 @@ class Path(Sequence[Model]):
         return np.array([model.converged for model in self.models])
 
     @property
+    def gap(self) -> np.ndarray:
+        return np.array([model.gap for model in self.models])
+
+    @property
     def classes(self) -> np.ndarray:
         return self.models[0].classes
 

@@ -20,7 +20,7 @@ import numpy as np
 from .._data.schema import Schema
 from .record import Inference
 
-VERSION = 1
+VERSION = 2
 DOCUMENT = "fastlogit.json"
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .._data.schema import Schema
 from .._solvers.control import Iteration
@@ -31,15 +34,23 @@ def load(path: str | os.PathLike[str]) -> Any:
             document = json.loads(archive.read(DOCUMENT))
             version, kind = document["version"], document["kind"]
             if version <= VERSION and kind in RESTORERS:
-                return RESTORERS[kind](decode(document["content"], archive))
+                content = decode(document["content"], archive)
+                return RESTORERS[kind](_from_format_1(kind, content) if version == 1 else content)
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # Damage surfaces as almost any error of zipfile, JSON or NumPy.
         raise ValueError(f"{name} is damaged, or is not a fastlogit file: {error}") from error
     raise ValueError(
         f"{name} comes from a later version of fastlogit: it holds {kind!r} in format {version}, "
-        f"and this one reads {', '.join(map(repr, RESTORERS))} in format {VERSION}. Upgrade it."
+        f"and this one reads {', '.join(map(repr, RESTORERS))} up to format {VERSION}. Upgrade it."
     )
+
+
+def _from_format_1(kind: str, content: dict[str, Any]) -> dict[str, Any]:
+    """It had no gaps and no separating features. Its records lack `limits`, which is then None."""
+    if kind == "model":
+        return content | {"gap": math.nan, "separating": ()}
+    return content | {"gap": np.full(len(content["coef"]), np.nan), "separating": {}}
 
 
 def _restore_model(content: dict[str, Any]) -> Model:
@@ -48,9 +59,13 @@ def _restore_model(content: dict[str, Any]) -> Model:
     model = Model(**content, history=history, _schema=schema, _inference=inference)
     width = 1 if len(model.classes) == 2 else len(model.classes)
     count = len(schema.features)
-    if (model.coef.shape, model.intercept.shape) != ((width, count), (width,)) or (
-        model.covariance is not None and model.covariance.shape != (width * (1 + count),) * 2
-    ):
+    shapes = [
+        (model.coef, (width, count)),
+        (model.intercept, (width,)),
+        (inference.covariance, (width * (1 + count),) * 2),
+        (inference.limits, (width, 1 + count)),
+    ]
+    if any(array is not None and array.shape != shape for array, shape in shapes):
         raise ValueError("its arrays do not fit its columns and classes")
     return model
 

@@ -29,9 +29,12 @@ class Model:
     classes : the labels, in the order of `predict_proba`'s columns
     status : "converged", or why not: "separated", "max_iter", "stalled" or "stopped"
     objective : the negative log-likelihood plus the penalty
+    gap : a proven upper bound on `objective` minus the optimum
+        It is NaN after Firth's method, and in a model saved before there was one.
     n_passes : how many times X was read
     history : the objective, its estimated gap and the passes so far, at each iteration
     aliased : the features that were dropped as combinations of earlier ones
+    separating : the features that have no finite estimate, in the order of `feature_names`
     """
 
     coef: np.ndarray
@@ -39,9 +42,11 @@ class Model:
     classes: np.ndarray
     status: str
     objective: float
+    gap: float
     n_passes: int
     history: tuple[Iteration, ...]
     aliased: tuple[str, ...]
+    separating: tuple[str, ...]
     _schema: Schema
     _threads: int | None = field(default=None)
     _inference: Inference = field(default_factory=Inference)

@@ -31,7 +31,8 @@ class Models(Sequence[Model]):
     coef : (B, rows of a model's `coef`, features)
     status : as in `Model`, or "one_class" (infinite intercepts), or "invalid" (all NaN)
     groups : each model's group, in sorted order, or None
-    aliased : {model: its aliased features}, for those that have any
+    gap : as in `Model`, and NaN where the status is "one_class" or "invalid"
+    aliased, separating : {model: those of its features}, for the models that have any
     """
 
     coef: np.ndarray
@@ -39,10 +40,12 @@ class Models(Sequence[Model]):
     classes: np.ndarray
     status: np.ndarray
     objective: np.ndarray
+    gap: np.ndarray
     n_iter: np.ndarray
     n_passes: np.ndarray
     groups: np.ndarray | None
     aliased: dict[int, tuple[str, ...]]
+    separating: dict[int, tuple[str, ...]]
     _schema: Schema
     _method: Inference  # What all the models share.
     _totals: np.ndarray  # Each one's total weight and log-likelihood, unless it has its own record.
@@ -55,23 +58,31 @@ class Models(Sequence[Model]):
         shape = count, 1 if len(classes) == 2 else len(classes), len(schema.features)
         return cls(
             np.full(shape, np.nan), np.full(shape[:2], np.nan), classes,
-            np.full(count, "invalid", "U9"), np.full(count, np.nan), np.zeros(count, int),
-            np.zeros(count, int), groups, {}, schema, method,
+            np.full(count, "invalid", "U9"), np.full(count, np.nan), np.full(count, np.nan),
+            np.zeros(count, int), np.zeros(count, int), groups, {}, {}, schema, method,
             np.full((count, 2), np.nan), {},
         )  # fmt: skip
 
     def put(self, index: int, model: Model) -> None:
-        for name in ("coef", "intercept", "status", "objective", "n_iter", "n_passes"):
+        for name in ("coef", "intercept", "status", "objective", "gap", "n_iter", "n_passes"):
             getattr(self, name)[index] = getattr(model, name)
         self._records[index] = model._inference
         if model.aliased:
             self.aliased[index] = model.aliased
+        if model.separating:
+            self.separating[index] = model.separating
 
     def put_converged(
-        self, indices: np.ndarray, coef: np.ndarray, intercept: np.ndarray, figures: np.ndarray
+        self,
+        indices: np.ndarray,
+        coef: np.ndarray,
+        intercept: np.ndarray,
+        figures: np.ndarray,
+        gaps: np.ndarray | float,
     ) -> None:
+        """`figures` has the columns objective, iterations, passes, weight and log-likelihood."""
         self.coef[indices], self.intercept[indices] = coef, intercept
-        self.status[indices] = "converged"
+        self.status[indices], self.gap[indices] = "converged", gaps
         self.objective[indices], self.n_iter[indices], self.n_passes[indices] = figures.T[:3]
         self._totals[indices] = figures[:, 3:]
 
@@ -93,8 +104,8 @@ class Models(Sequence[Model]):
         history = (Iteration(math.nan, math.nan, 0),) * int(self.n_iter[i])
         return Model(
             self.coef[i].copy(), self.intercept[i].copy(), self.classes, str(self.status[i]),
-            float(self.objective[i]), int(self.n_passes[i]), history, self.aliased.get(i, ()),
-            self._schema, None,
+            float(self.objective[i]), float(self.gap[i]), int(self.n_passes[i]), history,
+            self.aliased.get(i, ()), self.separating.get(i, ()), self._schema, None,
             self._records.get(i) or self._method._replace(total_weight=weight, loglik=loglik),
         )  # fmt: skip
 

@@ -21,6 +21,8 @@ class Inference(NamedTuple):
     errors: str | None = None  # "classical", "robust" or "clustered", where they were computed.
     n_clusters: int | None = None
     covariance: np.ndarray | None = None
+    # Under separation, int8 laid out as `Summary.coef`: the sign of each infinite term, else 0.
+    limits: np.ndarray | None = None
 
     @property
     def is_regular(self) -> bool:

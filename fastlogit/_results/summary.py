@@ -36,6 +36,7 @@ class Estimates(Protocol):
     classes: np.ndarray
     status: str
     aliased: tuple[str, ...]
+    separating: tuple[str, ...]
     _inference: Inference
 
     @property
@@ -50,6 +51,7 @@ class Summary:
     terms : "intercept", and then the model's features
     coef, std_error, z, p_value, ci_lower, ci_upper : (rows of the model's `coef`, terms)
         Wald statistics. With more than two classes, each row is against `reference`.
+        A term that has no finite estimate is ±inf in `coef`, and NaN in the others.
     odds_ratio, odds_ratio_lower, odds_ratio_upper : the exponentials of `coef` and its interval
     classes, reference : the model's labels, and the one that the odds are against
     level : the intervals' confidence
@@ -77,6 +79,9 @@ class Summary:
         if fit.covariance is not None:
             variances = np.maximum(fit.covariance.diagonal(), 0)
             self.std_error = np.sqrt(variances).reshape(self.coef.shape)
+        if fit.limits is not None:
+            self.coef = np.where(fit.limits, np.copysign(np.inf, fit.limits), self.coef)
+            self.std_error[fit.limits != 0] = np.nan
         margin = -NormalDist().inv_cdf((1 - level) / 2) * self.std_error
         self.ci_lower, self.ci_upper = self.coef - margin, self.coef + margin
         with np.errstate(all="ignore"):
@@ -94,7 +99,7 @@ class Summary:
         self.bic = math.log(self.n) * freedom - 2 * self.loglik
         self.deviance = 2 * (fit.loglik_saturated - self.loglik)
         self.null_deviance = 2 * (fit.loglik_saturated - fit.loglik_null)
-        self.notes = tuple(_notes(model, self.n_params))
+        self.notes = tuple(self._notes(model))
 
     def to_frame(self, library: str = "pandas") -> Any:
         """A "pandas", "polars" or "pyarrow" table, with a row for each estimated class and term."""
@@ -156,6 +161,42 @@ class Summary:
         known = [f"{name} {value:.2f}" for name, value in statistics.items() if value == value]
         return [title, ", ".join([f"n {self.n:,.12g}", *known])]
 
+    def _notes(self, model: Estimates) -> Iterator[str]:
+        fit = self._fit
+        if model.status == "separated" or fit.limits is not None:
+            yield self._separation(model.separating)
+        if model.status not in ("converged", "separated"):
+            yield f"The fit did not converge ({model.status}), so there are no errors."
+        elif fit.limits is not None and np.count_nonzero(fit.limits) >= self.n_params:
+            pass  # No option would give errors.
+        elif not fit.is_regular:
+            yield (
+                f"The usual errors and p-values are not valid for a {fit.method} fit. "
+                'For those, fit with covariance="classical" and without l1, l2 or bounds.'
+            )
+        elif fit.errors is None:
+            yield 'For errors, p-values and intervals, fit with covariance="classical".'
+        elif fit.covariance is None:
+            yield "There are no errors, because some columns are nearly combinations of others."
+        elif fit.n_clusters and fit.n_clusters <= max(FEW_CLUSTERS, self.n_params):
+            yield f"With only {fit.n_clusters:,} clusters, these errors may be too small."
+        if model.aliased:
+            yield f"Not estimated, as combinations of earlier terms: {listed(model.aliased)}."
+
+    def _separation(self, separating: tuple[str, ...]) -> str:
+        limits, is_binary = self._fit.limits, len(self.classes) == 2
+        if limits is None:
+            names = listed(separating, SHOWN_TERMS) or "some terms"
+            meaning = "The sizes shown for them mean nothing."
+        else:
+            names = listed([self.terms[j] for j in np.flatnonzero(limits.any(axis=0))], SHOWN_TERMS)
+            meaning = "Any finite coefficient is at its limit as these grow."
+        firth = ", use firth=True" if is_binary else ""
+        return (
+            f"The classes are separated, so there is no finite estimate or error for {names}. "
+            f"{meaning} For finite estimates, add a penalty{firth}, or merge rare levels."
+        )
+
     def _footing(self) -> list[str]:
         hidden = len(self.terms) - self._first_term - SHOWN_TERMS
         return [f"to_frame() has {hidden:,} more terms."] * (hidden > 0) + list(self.notes)
@@ -186,28 +227,6 @@ class Summary:
 def _cell(column: str, value: float) -> str:
     if column == "p" and value < 1e-300:
         return "<1e-300"
+    if column == "coef" and value == math.inf:
+        return "+inf"
     return format(value, {"z": ".2f", "p": "#.3g"}.get(column, "#.4g")).rstrip(".")
-
-
-def _notes(model: Estimates, n_params: int) -> Iterator[str]:
-    fit = model._inference
-    if model.status == "separated":
-        yield (
-            "The classes are separated, so no finite estimates exist and there are no errors. "
-            + ("Use firth=True." if len(model.classes) == 2 else "Remove the columns that do it.")
-        )
-    elif model.status != "converged":
-        yield f"The fit did not converge ({model.status}), so there are no errors."
-    elif not fit.is_regular:
-        yield (
-            f"The usual errors and p-values are not valid for a {fit.method} fit. "
-            'For those, fit with covariance="classical" and without l1, l2 or bounds.'
-        )
-    elif fit.errors is None:
-        yield 'For errors, p-values and intervals, fit with covariance="classical".'
-    elif fit.covariance is None:
-        yield "There are no errors, because some columns are nearly combinations of others."
-    elif fit.n_clusters and fit.n_clusters <= max(FEW_CLUSTERS, n_params):
-        yield f"With only {fit.n_clusters:,} clusters, these errors may be too small."
-    if model.aliased:
-        yield f"Not estimated, as combinations of earlier terms: {listed(model.aliased)}."

@@ -1,5 +1,6 @@
 import datetime as dt
 import io
+import json
 import os
 import pickle
 import zipfile
@@ -69,6 +70,33 @@ def test_format_1_still_loads():
     assert_allclose(summary.std_error[0, 1] ** 2, 1 / 30 + 1 / 10 + 1 / 10 + 1 / 20)
 
 
+def test_format_1_migrates_and_saves_as_the_present_format(file):
+    old = fastlogit.load(FIXTURE)
+    old.save(file)
+    with zipfile.ZipFile(file) as saved:
+        assert json.loads(saved.read(archive.DOCUMENT))["version"] == 2
+    for model in (old, fastlogit.load(file)):
+        assert np.isnan(model.gap)
+        assert (model.converged, model.separating, model._inference.limits) == (True, (), None)
+        assert (str(model.summary()), model.history) == (str(old.summary()), old.history)
+
+
+def test_the_gap_and_the_limits_survive(file):
+    model = fastlogit.fit(X, Y)
+    limits = np.array([[0, 1, 0, -1, 0]], np.int8)
+    model.gap, model.separating = 1e-9, ("x0", "x2")
+    model._inference = model._inference._replace(limits=limits)
+    model.save(file)
+    copy = fastlogit.load(file)
+    assert (copy.gap, copy.separating) == (1e-9, ("x0", "x2"))
+    assert_array_equal(copy._inference.limits, limits, strict=True)
+
+    model._inference = model._inference._replace(limits=limits[:, 1:])
+    model.save(file)
+    with pytest.raises(ValueError, match="do not fit"):
+        fastlogit.load(file)
+
+
 def test_a_model_holds_no_rows():
     model = fastlogit.fit(**fit_arguments(20_000, extras=True), clusters=np.arange(20_000) // 2)
     assert len(pickle.dumps(model)) < 4000
@@ -89,7 +117,7 @@ def test_damage_is_never_silent(file):
 
 def test_a_later_version_is_named(file, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "VERSION", 2)
+        patch.setattr(archive, "VERSION", archive.VERSION + 1)
         fastlogit.fit(X, Y).save(file)
     with pytest.raises(ValueError, match="later version"):
         fastlogit.load(file)

@@ -164,3 +164,34 @@ def test_format_1_loads():
     assert models.groups.tolist() == ["a", "b"]
     proportions = [[1 / 4, 3 / 4], [1 / 2, 1 / 4]]
     np.testing.assert_allclose(models.predict_proba([[0], [1]])[..., 1], proportions)
+    np.testing.assert_array_equal(models.gap, [np.nan, np.nan], strict=True)
+    assert (models.separating, models[1].separating) == ({}, ())
+    assert np.isnan(models[1].gap)
+    assert "intercept" in str(models[1].summary())
+
+
+def test_gaps_and_separating_features_survive_saving(tmp_path):
+    X, y = stacked(3, p=1)
+    y[1] = X[1, :, 0] > 0
+    with pytest.warns(fastlogit.SeparationWarning):
+        models = fastlogit.fit_many(X, y)
+    models.gap[:] = 1e-9, 2e-9, 3e-9
+    models.save(tmp_path / "models")
+    for each in (models, fastlogit.load(tmp_path / "models")):
+        assert each.separating == {1: ("x0",)}
+        assert [model.separating for model in each] == [(), ("x0",), ()]
+        assert [model.gap for model in each] == [1e-9, 2e-9, 3e-9]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_models_without_finite_intercepts_predict(classes):
+    X, y = stacked(4, classes=classes)
+    y[0], y[1], X[2, 0, 0] = 0, 1, np.nan
+    with pytest.warns(fastlogit.ConvergenceWarning):
+        models = fastlogit.fit_many(X, y)
+    probabilities, logs = models.predict_proba(X[0]), models.predict_log_proba(X[0])
+    np.testing.assert_array_equal(probabilities[:2, 0], np.eye(classes)[:2])
+    np.testing.assert_allclose(np.exp(logs), probabilities)
+    assert np.isnan(probabilities[2]).all()
+    assert models.predict(X[0])[:3, 0].tolist() == [0, 1, None]
+    assert models.predict_proba(X[0, :0]).shape == (4, 0, classes)
