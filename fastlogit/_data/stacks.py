@@ -53,7 +53,7 @@ def read_stack(X: Any, y: Any, groups: Any, weights: Any, offset: Any, clusters:
     weight_count, weights = _flatten(weights, "weights", n)
     y, bad_y = _quarantine(y)
     weights, bad_weights = _quarantine(None if weights is None else as_numbers(weights, "weights"))
-    classes, labels, shares, trials, _ = read_target(y, None, n * (y_count or 1))
+    classes, labels, shares, trials, _ = read_target(y, None, n * (y_count or 1), y_count or 1)
     weights = read_weights(weights, n * (weight_count or 1))
     if trials is not None:
         weights = trials if weights is None else (weights.reshape(-1, n) * trials).ravel()

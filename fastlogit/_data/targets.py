@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from .._kernels.labels import copy_indices, encode_small_integers, group_equal
 from .matrices import as_numbers, is_sparse, is_table
 
+MANY_CLASSES = 10_000
+
 
 class Counts:
     """A response given as the number of cases of each class in each row.
@@ -48,7 +50,8 @@ class Target(NamedTuple):
     class_weights: np.ndarray
 
 
-def read_target(y: Any, weights: Any, n_rows: int) -> Target:
+def read_target(y: Any, weights: Any, n_rows: int, n_models: int | None = 1) -> Target:
+    """y holds the labels of `n_models`. None is for a batch, which has only some of the rows."""
     weights = read_weights(weights, n_rows)
     if isinstance(y, Counts):
         require_rows(y.table, "y", n_rows)
@@ -66,9 +69,22 @@ def read_target(y: Any, weights: Any, n_rows: int) -> Target:
                 "labels, or proportions between 0 and 1."
             )
         return _from_shares(np.arange(2), classes.astype(np.float64)[labels, None], weights)
+    if n_models is not None:
+        refuse_identifiers(counts, n_models)
     if weights is not None:
         counts = class_totals(labels, None, weights, len(classes))
     return Target(classes, labels, None, weights, counts)
+
+
+def refuse_identifiers(class_rows: np.ndarray, n_models: int = 1) -> None:
+    """`class_rows` counts each class's rows over all the models, whatever their weights."""
+    count = len(class_rows)
+    if count > MANY_CLASSES and 2 * (lone := np.count_nonzero(class_rows <= n_models)) > count:
+        each = " or fewer for each model" * (n_models > 1)
+        raise ValueError(
+            f"y has {count:,} classes, and {lone:,} of them have only one row{each}. It looks like "
+            "an identifier or a measurement, and it must hold class labels."
+        )
 
 
 def _from_shares(classes: np.ndarray, shares: np.ndarray, weights: np.ndarray | None) -> Target:

@@ -91,7 +91,7 @@ def read_piece(item: Any) -> Piece | None:
 
     design, schema = read_design(X)
     n = design.n_rows
-    target = read_target(y, weights, n)
+    target = read_target(y, weights, n, n_models=None)
     if offset is not None:  # Its width can be checked only once the classes are known.
         offset = read_offset(offset, n, np.shape(offset)[1] if np.ndim(offset) == 2 else 1)
     clusters = None if clusters is None else encode(clusters, "clusters", n)[:2]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from .._data.matrices import LARGEST_VALUE, refuse_values
 from .._data.schema import Schema
+from .._data.targets import refuse_identifiers
 from .._objective.batch import Batch
 from .._objective.evaluation import Result
 from .fingerprint import MODULUS, fingerprint
@@ -54,6 +55,7 @@ class Source:
         survey, self.first_read = first.result, first._replace(result=None)
         if survey is None or not survey.schema.n_columns:
             raise ValueError("The source is empty or exhausted: it gave no rows, or no columns.")
+        refuse_identifiers(survey.class_rows)
         if not survey.thin().draws:
             raise ValueError("The weights are all zero, so there is nothing to fit.")
         layout = survey.layout(threads)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._data.schema import Schema
 from .._objective.costs import Shape
-from .pieces import Layout, Piece, places
+from .pieces import Layout, Piece
 from .sample import Draw
 
 SAMPLE_ROWS = 20_000  # From the optimum of so many, Newton's method needs about three reads.
@@ -27,6 +27,7 @@ class Survey:
     orders: dict[int, dict[Any, None]]
     classes: np.ndarray
     class_weights: np.ndarray
+    class_rows: np.ndarray  # Of labels only.
     has_shares: bool
     is_sparse: bool
     is_single: bool
@@ -40,6 +41,7 @@ class Survey:
     @classmethod
     def of(cls, piece: Piece, place: str, seed: int) -> Survey:
         design, target, n = piece.design, piece.target, piece.design.n_rows
+        labels = np.empty(0, np.int32) if target.labels is None else target.labels
         return cls(
             place,
             piece.form,
@@ -48,6 +50,7 @@ class Survey:
             orders={column: dict.fromkeys(order) for column, order in piece.orders.items()},
             classes=target.classes,
             class_weights=target.class_weights,
+            class_rows=np.bincount(labels, minlength=len(target.classes)),
             has_shares=target.shares is not None,
             is_sparse=design.sparse is not None and not piece.schema.levels,
             is_single=design.is_single,
@@ -93,10 +96,11 @@ class Survey:
                 f"y mixes proportions with the labels {np.setdiff1d(classes, [0, 1])[:5]}, "
                 f"as of {other.place}. It must hold class labels, or proportions between 0 and 1."
             )
-        totals = np.zeros(len(classes))
+        totals = np.zeros((2, len(classes)))
         for part in (self, other):
-            totals[np.searchsorted(classes, part.classes)] += part.class_weights
-        self.classes, self.class_weights = np.arange(2) if self.has_shares else classes, totals
+            totals[:, np.searchsorted(classes, part.classes)] += part.class_weights, part.class_rows
+        self.classes = np.arange(2) if self.has_shares else classes
+        self.class_weights, self.class_rows = totals
 
     def _capacity(self) -> float:
         """The rows that the sample should have."""
@@ -116,7 +120,9 @@ class Survey:
         portions = np.maximum(np.sqrt(self.class_weights), 1e-150)
         rates = share * self._capacity() / portions.sum() / portions
         for draw in draws:
-            kept = draw.thinned(rates[places(draw.piece.target.classes, self.classes, "y")])
+            own = draw.piece.target.classes  # Those of Counts are not sorted, but are always whole.
+            is_whole = len(own) == len(rates)
+            kept = draw.thinned(rates if is_whole else rates[np.searchsorted(self.classes, own)])
             if len(kept.tickets):
                 self.draws.append(kept)
                 self.drawn += len(kept.tickets)
