@@ -8,11 +8,14 @@ NATIVE_SOURCES := $(shell find src_c -maxdepth 1 -type f) \
 # Where these pin OpenBLAS to an older processor, they would handicap what we compare with.
 NATIVE_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: docs figures test test-wheel test-install test-oldest test-arm demo lint dist sanitize clean \
+.PHONY: docs figures fuzz test test-wheel test-install test-oldest test-arm demo lint dist sanitize clean \
 	bench bench-peers bench-versus bench-compare bench-trials bench-history baseline
 
 test: .venv/.installed
 	"$(BIN)/pytest" tests $(ARGS)
+
+fuzz: .venv/.installed
+	PYTHONPATH=tests "$(BIN)/python" -m fuzz $(ARGS)
 
 demo: .venv/.installed
 	$(NATIVE_BLAS) "$(BIN)/python" examples/demo.py
