@@ -25,7 +25,7 @@ lint: .venv/.installed
 	"$(BIN)/ruff" format --check .
 	PATH="$(BIN):$$PATH" cython-lint $(filter %.pyx %.pxd,$(NATIVE_SOURCES)) \
 		examples/extension/*.pyx
-	"$(BIN)/lint-imports" --no-cache --no-logo
+	PYTHONPATH=tests/packaging "$(BIN)/lint-imports" --no-cache --no-logo
 	"$(BIN)/mypy" fastlogit
 
 # The wheel is built from the sdist, which proves that the sdist is complete.
@@ -115,7 +115,8 @@ sanitize: .venv/.installed
 	CC="$(CC)" FASTLOGIT_OPTIMISATION="-Og -g1" CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 		"$(BIN)/python" -m pip install --quiet --no-deps --target $(SANITIZED)/site ./$(SANITIZED)/source
 	$(PRELOAD) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH="$(CURDIR)/$(SANITIZED)/site" \
-		"$(BIN)/python" -P -m pytest -o pythonpath=tests tests/kernels --capture=sys $(ARGS)
+		"$(BIN)/python" -P -m pytest -o pythonpath=tests tests/kernels tests/core tests/fit/test_solvers.py \
+		tests/fit/test_l1_and_bounds.py tests/fit/test_diagnosis.py tests/many --capture=sys $(ARGS)
 
 clean:
 	rm -rf build dist *.egg-info .*_cache .venv/.installed

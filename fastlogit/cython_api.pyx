@@ -4,11 +4,11 @@ import sys
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_Clear
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport isfinite
 from libc.string cimport memset
 
-from ._kernels.loss cimport Pass, Response, Sums, accumulate, open_pass
-from ._kernels.runtime cimport Scratch, allocate_doubles, open_scratch, release
+from ._kernels.loss cimport Pass, Response, accumulate, open_pass
+from ._kernels.memory cimport Scratch, allocate_doubles, open_scratch, release
 from ._kernels.simd cimport (
     FL_FLOAT32,
     FL_FLOAT64,
@@ -21,6 +21,7 @@ from ._kernels.simd cimport (
     primitives,
 )
 from ._kernels.storage cimport Matrix
+from ._kernels.sums cimport Query, Sums
 
 from ._kernels import special
 
@@ -90,7 +91,7 @@ cdef int run_pass(
     Scratch *scratch,
 ) except -1 nogil:
     """The kernels keep coefficients feature by feature, and callers class by class."""
-    cdef Py_ssize_t size = 1 + X.columns, width = y.width, i
+    cdef Py_ssize_t size = 1 + X.columns, width = y.n_scores, i
     cdef double *theta = allocate_doubles(scratch, size * width)
     cdef Pass work
     cdef Sums sums
@@ -99,8 +100,9 @@ cdef int run_pass(
         sums.gradient = allocate_doubles(scratch, size * width)
     for i in range(size * width):
         theta[i % size * width + i // size] = coef[i]
-    open_pass(&work, scratch, X, y, X.rows, X.panels.type == FL_FLOAT32, False)
-    accumulate(&work, y, 0, X.rows, theta, NULL, &sums, NULL)
+    open_pass(&work, scratch, X, y, 1, X.rows, X.panels.type == FL_FLOAT32, False)
+    work.is_interruptible = False  # Never take the GIL to look for Ctrl-C.
+    accumulate(&work, y, 0, X.rows, Query(theta, NULL, 0), &sums, NULL)
     nll[0] = sums.loss
     cdef bint finite = isfinite(sums.loss)
     for i in range(size * width if gradient else 0):
@@ -121,18 +123,17 @@ cdef int evaluate(
     fl_source panel, Response y, const double *coef, double *nll, double *gradient
 ) noexcept nogil:
     cdef Py_ssize_t rows = panel.length, columns = panel.lines
-    if rows < 0 or columns < 0 or not 0 < y.width < 1 << 24 or not (coef and nll):
+    if rows < 0 or columns < 0 or not 0 < y.n_scores < 1 << 24 or not (coef and nll):
         return FASTLOGIT_BAD_ARGUMENT
     if rows and not (panel.data and y.labels):
         return FASTLOGIT_BAD_ARGUMENT
-    if not all_below(y.labels, rows, max(2, y.width)):
+    if not all_below(y.labels, rows, max(2, y.n_scores)):
         return FASTLOGIT_BAD_LABEL
     cdef Matrix X
     memset(&X, 0, sizeof(Matrix))
     X.rows, X.columns, X.dense, X.n_panels, X.panels = rows, columns, columns, columns > 0, &panel
     cdef Scratch scratch
     open_scratch(&scratch)
-    scratch.unchecked_work = -INFINITY  # Never take the GIL to look for Ctrl-C.
     # The cast lets us see a MemoryError without `try`, which would need the GIL on every call.
     cdef int status = (<Unchecked><void *>run_pass)(&X, &y, coef, nll, gradient, &scratch)
     release(&scratch)

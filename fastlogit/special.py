@@ -11,8 +11,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from ._kernels import special as _compiled
+from ._kernels.pool import map_reduce, shard_rows
 from ._kernels.special import log_sigmoid, logit, odds, sigmoid, softplus
-from ._kernels.threads import map_reduce, shard_rows
 
 MANY = 20_000  # Scores that are worth some planning.
 

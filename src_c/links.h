@@ -67,24 +67,39 @@ static double apply_link(const fl_block *block) {
     return block->has_shares ? softmax_link(*block, 1) : softmax_link(*block, 0);
 }
 
-static double respond(const fl_block *block, void *changes) {
+INLINE vec clamp(vec x, vec limit) { return -larger(-limit, -larger(-limit, x)); }
+
+INLINE vec mean_across(const real *p, const real *x, ptrdiff_t classes, ptrdiff_t ld) {
+    vec mean = {0};
+    for (ptrdiff_t k = 0; k < classes; k++) mean += load(p + k * ld) * load(x + k * ld);
+    return mean;
+}
+
+/* A probability p moves to p (1 + d). For d >= -1, its part of KL(moved || p) is
+ * p ((1 + d) log(1 + d) - d) <= p d^2 (1 + |d|) / 2. With two classes, each |d| <= |change|. */
+static fl_shift apply_score_hessian(const fl_block *block, double limit, void *changes) {
     ptrdiff_t classes = block->classes, ld = block->ld;
-    vec movement = {0};
+    vec movement = {0}, divergence = {0};
     for (ptrdiff_t r = 0; r < block->rows; r += LANES) {
         real *change = (real *)changes + r;
-        const real *p = (const real *)block->scores + r;
-        vec w = load((const real *)block->weights + r), mean = {0};
-        if (classes > 1)
-            for (ptrdiff_t k = 0; k < classes; k++)
-                mean += load(p + k * ld) * load(change + k * ld);
+        const real *p = (const real *)block->scores + r, *h = (const real *)block->curvature + r;
+        vec mean = classes > 1 ? mean_across(p, change, classes, ld) : splat(0);
         for (ptrdiff_t k = 0; k < classes; k++) {
-            vec h = load((const real *)block->curvature + k * ld + r);
-            vec relative = load(change + k * ld) - mean;
-            movement = larger(choose(h > 0, magnitude(relative), splat(0)), movement);
-            store(change + k * ld, relative * (classes > 1 ? w * load(p + k * ld) : h));
+            vec d = load(change + k * ld) - mean;
+            movement = larger(choose(load(h + k * ld) > 0, magnitude(d), splat(0)), movement);
+            store(change + k * ld, clamp(d, splat((real)limit)));
+        }
+        /* Again, so that clamped probabilities still sum to 1. */
+        vec w = load((const real *)block->weights + r);
+        mean = classes > 1 ? mean_across(p, change, classes, ld) : splat(0);
+        for (ptrdiff_t k = 0; k < classes; k++) {
+            vec d = load(change + k * ld) - mean;
+            vec residual = d * (classes > 1 ? w * load(p + k * ld) : load(h));
+            divergence += residual * d * (1 + magnitude(d));
+            store(change + k * ld, residual);
         }
     }
-    return largest_lane(movement);
+    return (fl_shift){sum_lanes(divergence) / 2, largest_lane(movement)};
 }
 
 static void cross_curvature(const fl_block *block, ptrdiff_t k, ptrdiff_t l, void *out) {

@@ -68,6 +68,12 @@ typedef struct {
     void *curvature;     /* weight * probability * (1 - probability) */
 } fl_block;
 
+/* What a change of the scores does to a block's probabilities, to first order. */
+typedef struct {
+    double divergence; /* At least the sum of weight * KL(new || old), if the limit is <= 1/2. */
+    double movement;   /* The largest change, before the limit, of a score that has curvature. */
+} fl_shift;
+
 typedef struct {
     size_t item_size;
     fl_type type;
@@ -102,9 +108,9 @@ typedef struct {
 
     /* Fills residuals and curvature, and returns the loss. */
     double (*link)(const fl_block *block);
-    /* After `link`: turns changes of the scores into the changes of the residuals that they cause,
-     * and returns the largest change of a log-probability's score that has curvature. */
-    double (*respond)(const fl_block *block, void *changes);
+    /* After `link`: turns changes of the scores into the changes of the residuals that they cause.
+     * No score moves by more than `limit` against the row's mean. */
+    fl_shift (*apply_score_hessian)(const fl_block *block, double limit, void *changes);
     /* After `link`: out = -weight * probability[k] * probability[l], the Hessian's cross term. */
     void (*cross_curvature)(const fl_block *block, ptrdiff_t k, ptrdiff_t l, void *out);
 

@@ -9,10 +9,15 @@
 #if REGISTERS == 32
 #define TILE_HEIGHT 6
 #define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#define COMBINE_WIDTH 4
+#define EACH_TALL_WIDTH(X, h) X(h, 1) X(h, 2) X(h, 3) X(h, 4)
 #else
 #define TILE_HEIGHT 3
 #define EACH_HEIGHT(X) X(1) X(2) X(3)
+#define COMBINE_WIDTH 2 /* Any wider, and the compiler keeps one of the sums in memory. */
+#define EACH_TALL_WIDTH(X, h) X(h, 1) X(h, 2)
 #endif
+#define COMBINE_HEIGHT 6
 #define MAX_WIDTH 8
 #define TILE_WIDTH(height) ((height) == 1 ? MAX_WIDTH : 4)
 #define LINE_VECTORS (512 / VECTOR_BITS) /* Vectors in a cache line. */
@@ -37,8 +42,8 @@ static void add_scaled(void *target, double a, const void *source, ptrdiff_t n) 
 }
 
 /* The height of the next tile: m lines are split evenly, because a low tile is a slow one. */
-INLINE ptrdiff_t tile_height(ptrdiff_t m) {
-    ptrdiff_t tiles = (m + TILE_HEIGHT - 1) / TILE_HEIGHT;
+INLINE ptrdiff_t tile_height(ptrdiff_t m, ptrdiff_t highest) {
+    ptrdiff_t tiles = (m + highest - 1) / highest;
     return (m + tiles - 1) / tiles;
 }
 
@@ -126,7 +131,7 @@ INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, in
 static void dots_run(ptrdiff_t m, const real *a, ptrdiff_t lda, fl_matrix x, fl_sum out) {
     for (ptrdiff_t i = 0, height; i < m; i += height, x.next = NULL) {
         const real *left = a + i * lda;
-        switch (height = tile_height(m - i)) {
+        switch (height = tile_height(m - i, TILE_HEIGHT)) {
 #define CASE(h)                                                          \
     case h:                                                              \
         if (x.squared) dots_tiles(h, left, lda, x, 1, sum_at(out, i, 0)); \
@@ -153,7 +158,7 @@ static void dots(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *mat
 /* `width` vectors of x's columns, of which the last holds `last` items. */
 INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl_matrix x,
                          ptrdiff_t last, fl_sum out) {
-    vec sums[TILE_HEIGHT][MAX_WIDTH];
+    vec sums[COMBINE_HEIGHT][MAX_WIDTH];
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < width; j++) sums[i][j] = (vec){0};
     /* Lines this long have left the near caches since the scores read them. */
@@ -162,7 +167,16 @@ INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl
         UNROLLED for (int i = 0; i < height; i++)
             for (int j = 0; j <= width * LANES; j += 8)
                 __builtin_prefetch(sum_at(out, i, j).data, 1);
-    for (ptrdiff_t k = 0; k < x.lines; k++) {
+    ptrdiff_t k = 0;
+    if (height > 2 && !is_long && !x.next && !x.squared && last == LANES) /* With no branch. */
+        for (; k < x.lines; k++) {
+            vec right[MAX_WIDTH];
+            UNROLLED for (int j = 0; j < width; j++)
+                right[j] = load((const real *)x.data + k * x.ld + j * LANES);
+            UNROLLED for (int i = 0; i < height; i++)
+                UNROLLED for (int j = 0; j < width; j++) sums[i][j] += a[i * lda + k] * right[j];
+        }
+    for (; k < x.lines; k++) {
         const real *line = (const real *)x.data + k * x.ld;
         vec right[MAX_WIDTH];
         if (is_long)
@@ -189,7 +203,8 @@ INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl
 
 static void combine(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *matrix,
                     fl_sum out) {
-    ptrdiff_t vectors = (matrix->length + LANES - 1) / LANES, widest = TILE_WIDTH(m);
+    ptrdiff_t vectors = (matrix->length + LANES - 1) / LANES;
+    ptrdiff_t widest = m < 3 ? TILE_WIDTH(m) : COMBINE_WIDTH;
     for (ptrdiff_t done = 0, width; done < vectors; done += width) {
         ptrdiff_t tiles = (vectors - done + widest - 1) / widest;
         width = (vectors - done + tiles - 1) / tiles;
@@ -200,13 +215,15 @@ static void combine(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *
         for (ptrdiff_t i = 0, height; i < m; i += height, x.next = NULL) {
             const real *left = (const real *)a + i * lda;
             fl_sum corner = sum_at(out, i, done * LANES);
-            height = tile_height(m - i);
+            height = tile_height(m - i, COMBINE_HEIGHT);
             switch (height * 16 + width) {
 #define CASE(h, w) \
     case h * 16 + w: combine_tile(h, w, left, lda, x, last, corner); break;
-#define CASES(h) CASE(h, 1) CASE(h, 2) CASE(h, 3) CASE(h, 4)
-                EACH_HEIGHT(CASES) CASE(1, 5) CASE(1, 6) CASE(1, 7) CASE(1, 8)
-#undef CASES
+#define TALL(h) EACH_TALL_WIDTH(CASE, h)
+                CASE(1, 1) CASE(1, 2) CASE(1, 3) CASE(1, 4) CASE(1, 5) CASE(1, 6) CASE(1, 7)
+                CASE(1, 8) CASE(2, 1) CASE(2, 2) CASE(2, 3) CASE(2, 4)
+                TALL(3) TALL(4) TALL(5) TALL(6)
+#undef TALL
 #undef CASE
             }
         }

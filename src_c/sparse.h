@@ -6,6 +6,7 @@
 
 #define CLASS_VECTORS 4 /* Vectors of classes that stay in registers along a row. */
 #define GROUP 8         /* Entries, which most short rows stay within. */
+#define RUN_LENGTH 4    /* Entries between two tests for the end of a row. */
 #define LOOKAHEAD 48    /* Entries between a prefetch and its use. */
 
 typedef enum { ONES, FLOATS, DOUBLES } value_kind;
@@ -73,22 +74,26 @@ INLINE ptrdiff_t short_scores(sparse_job job, const double *coef, double *scores
 INLINE void binary_scores(sparse_job job, const double *coef, double *scores) {
     for (ptrdiff_t r = short_scores(job, coef, scores); r < job.rows; r++) {
         ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1);
-        double even = 0, odd = 0;
-        for (; e + 1 < end; e += 2) {
-            prefetch_entries(job, e);
-            even += value_at(job, e) * coef[column_at(job, e)];
-            odd += value_at(job, e + 1) * coef[column_at(job, e + 1)];
+        double sums[RUN_LENGTH] = {0};
+        prefetch_entries(job, e);
+        for (; e + RUN_LENGTH <= end; e += RUN_LENGTH) {
+            prefetch_entries(job, e + RUN_LENGTH);
+            UNROLLED for (int i = 0; i < RUN_LENGTH; i++)
+                sums[i] += value_at(job, e + i) * coef[column_at(job, e + i)];
         }
-        if (e < end) even += value_at(job, e) * coef[column_at(job, e)];
-        scores[r] += even + odd;
+        for (; e < end; e++) sums[0] += value_at(job, e) * coef[column_at(job, e)];
+        scores[r] += sums[0] + sums[1] + (sums[2] + sums[3]);
     }
 }
 
 INLINE void binary_sums(sparse_job job, const double *factors, double *sums) {
     for (ptrdiff_t r = 0; r < job.rows; r++) {
         double factor = factors[r];
-        for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++)
-            sums[column_at(job, e)] += value_at(job, e) * factor;
+        ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1);
+        for (; e + RUN_LENGTH <= end; e += RUN_LENGTH)
+            UNROLLED for (int i = 0; i < RUN_LENGTH; i++)
+                sums[column_at(job, e + i)] += value_at(job, e + i) * factor;
+        for (; e < end; e++) sums[column_at(job, e)] += value_at(job, e) * factor;
     }
 }
 
@@ -154,6 +159,12 @@ INLINE void class_run(sparse_job job, int is_sum, int vectors, ptrdiff_t n, ptrd
 
 INLINE void sparse_product(sparse_job job, int is_sum, const double *from, double *to) {
     job.last_entry = row_start(job, job.rows) - 1;
+    if (job.classes == 1 && !job.squared) { /* As a constant, which frees the loops of a test. */
+        job.squared = 0;
+        if (is_sum) binary_sums(job, from, to);
+        else binary_scores(job, from, to);
+        return;
+    }
     if (job.classes == 1) {
         if (is_sum) binary_sums(job, from, to);
         else binary_scores(job, from, to);

@@ -25,7 +25,7 @@ const fl_primitives FL_TABLE = {
     .sparse_gram = sparse_gram,
 #endif
     .link = apply_link,
-    .respond = respond,
+    .apply_score_hessian = apply_score_hessian,
     .cross_curvature = cross_curvature,
     .map = map,
     .normalise_across = normalise_across,

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from .._data.matrices import take_rows
 from .._data.messages import listed
 from .._objective.batch import Batch
-from .._objective.objective import Memory
+from .._objective.objective import WarmStart
 from .._results.model import Model
 from .fit import Fitted
 from .options import Options, require_count
-from .path import Family, report_each
+from .path import PenaltyPath, report_each
 from .problem import read_problem
 from .progress import progress_bar
 from .reporting import warn
@@ -65,7 +65,7 @@ def fit_cv(
     """
     settings = Options.of(options, "fit_cv")
     problem = read_problem(X, y, weights, offset, settings, clusters)
-    family = Family(problem, settings, l1_ratio, penalty_factors, standardize)
+    path = PenaltyPath(problem, settings, l1_ratio, penalty_factors, standardize)
     assert isinstance(problem.data, Batch)
     if hasattr(folds, "split") and not isinstance(folds, str):
         labels = problem.data.labels
@@ -79,14 +79,14 @@ def fit_cv(
     scoring = scoring or "neg_log_loss"
     is_function = callable(scoring) and not hasattr(scoring, "_score_func")
     scorer = _calling(scoring, X, y) if is_function else make_scorer(scoring, problem.classes)
-    values = family.strengths(strengths)
+    values = path.strengths(strengths)
     with progress_bar(settings.progress, "fit", len(values) * len(pairs)) as advance:
         scores, starts = [], None
-        for fits, fold_scores in cross_validate(family, values, pairs, scorer, advance):
+        for fits, fold_scores in cross_validate(path, values, pairs, scorer, advance):
             scores.append(fold_scores)
             starts = fits or starts
     best = int(mean_scores(np.array(scores)).argmax())
-    (final,) = family.fit(values[[best]], starts and starts[best : best + 1])
+    (final,) = path.fit(values[[best]], starts and starts[best : best + 1])
     report_each([final], settings)
     name = scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
     return CrossValidation(final.model, float(values[best]), values, np.array(scores), name)
@@ -101,17 +101,17 @@ def mean_scores(scores: np.ndarray) -> np.ndarray:
 
 
 def cross_validate(
-    family: Family,
+    path: PenaltyPath,
     strengths: np.ndarray,
     folds: Sequence[Fold],
     scorer: Scorer,
     advance: Callable[[int], object],
 ) -> Iterator[tuple[list[Fitted], np.ndarray]]:
     """Each fold's fits and scores. A fold is X with other weights, so nothing is copied."""
-    problem, memory, guide, troubled = family.problem, Memory(), None, []
+    problem, warm, guide, troubled = path.problem, WarmStart(), None, []
     data, classes = problem.data, problem.classes
     assert isinstance(data, Batch)
-    fold_options = family.options.but(covariance=None)
+    fold_options = path.options.but(covariance=None)
     for number, (train, test) in enumerate(folds):
         copies = np.bincount(train, minlength=data.shape.rows).astype(float)
         fold = data.reweighted(copies)
@@ -126,14 +126,14 @@ def cross_validate(
         if np.count_nonzero(fold.class_weights) < 2 or not len(test):
             yield [], np.full(len(strengths), np.nan)
             continue
-        fits = family.on(replace(problem, data=fold), fold_options).fit(
-            strengths, guide, memory, advance
+        fits = path.on(replace(problem, data=fold), fold_options).fit(
+            strengths, guide, warm, advance
         )
         if not lacking.any():
             guide = fits
             troubled += [fit for fit in fits if not fit.model.converged]
         yield fits, scorer(data, test, fits)
-    report_each(troubled, family.options)
+    report_each(troubled, path.options)
 
 
 def check_folds(folds: Any, n_rows: int) -> list[Fold]:

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._core.penalty import Penalty
+from .._core.solver import accuracy_promise
+from .._diagnosis.pairs import without_separated
 from .._inference.covariance import estimate, require_room, saturated_loglik
-from .._kernels.recycling import Recycling
-from .._kernels.rules import accuracy_promise
 from .._objective.batch import Batch
-from .._objective.objective import Memory, NonFiniteError, Objective
-from .._objective.penalty import Penalty
+from .._objective.objective import NonFiniteError, Objective, WarmStart
 from .._results.model import Model
 from .._results.record import Inference
 from .._solvers.control import Control, Iteration, Solution
-from .._solvers.small import is_small
+from .._solvers.plans import is_small
 from .._solvers.strategy import solve
 from .options import MAX_ITER, Options
-from .problem import Problem, is_plain, read_problem
+from .problem import Problem, read_problem
 from .progress import progress_bar
 from .reporting import report
 
@@ -74,7 +75,7 @@ def fit(
     clusters : (n,) labels of correlated groups of rows. Implies `covariance="robust"`.
     baseline : {column: level}, the levels that get no coefficient
         By default, the first level of each unpenalised categorical column.
-    tol : the relative distance of the objective from its optimum at which to stop
+    tol : the relative distance of the objective from its optimum that the fit must prove
         By default min(1e-6, 0.01 / n), where n is the larger of the rows and their weight.
     start : a `Model` or (coef, intercept). It changes only the time taken.
     max_iter : the most iterations
@@ -107,7 +108,7 @@ def fit_problem(problem: Problem, options: Options) -> Model:
 def fit_quietly(
     problem: Problem,
     options: Options,
-    memory: Memory | None = None,
+    warm: WarmStart | None = None,
     penalty: Penalty | None = None,
     start: np.ndarray | None = None,
 ) -> Fitted:
@@ -115,19 +116,29 @@ def fit_quietly(
     penalty = penalty or problem.penalty(options)
     if options.firth:
         _require_firth_options(problem, penalty, options)
-    if options.firth or (options.covariance and is_plain(penalty)):
+    if options.firth or (options.covariance and penalty.is_plain):
         require_room(problem.data)
     control = make_control(problem, options)
-    single = control.goal(False) >= 1e-10 and not options.firth
-    objective = Objective(problem.data, penalty, single, memory)
+    objective = Objective(problem.data.gathered(), penalty, not options.firth, warm)
     start = problem.start(options.start, penalty) if start is None else start
     run = _solve_with_progress if options.progress else _solve
-    try:
-        with Recycling():
-            solution = run(problem, objective, start, control, options)
-    except NonFiniteError:
-        problem.data.refuse(problem.schema)
+    with refusing_bad_values(problem):
+        solution = run(problem, objective, start, control, options)
     return Fitted(make_model(problem, objective, solution, control, options), solution)
+
+
+class refusing_bad_values:
+    """Turns a sum that is not finite into the error that names the cell."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, *_: object) -> None:
+        if kind is NonFiniteError:
+            self.problem.data.refuse(self.problem.schema)
 
 
 def _require_firth_options(problem: Problem, penalty: Penalty, options: Options) -> None:
@@ -136,7 +147,7 @@ def _require_firth_options(problem: Problem, penalty: Penalty, options: Options)
             f"firth=True is for two classes, and y has {len(problem.classes)}. "
             "A penalty (l2=1) also keeps the coefficients finite."
         )
-    if not is_plain(penalty):
+    if not penalty.is_plain:
         raise ValueError("firth=True is a penalty of its own, and cannot take l1, l2 or bounds.")
     if options.solver != "auto":
         raise ValueError(f'firth=True has its own solver, and cannot use "{options.solver}".')
@@ -154,7 +165,7 @@ def _solve(
         from .._inference.firth import solve_firth
 
         return solve_firth(objective, start, control, problem.scales())
-    return solve(objective, options.solver, start, control)
+    return solve(objective, start, control)
 
 
 def _solve_with_progress(
@@ -166,8 +177,7 @@ def _solve_with_progress(
             advance()
             return options.callback is not None and options.callback(iteration)
 
-        # A callback rules out the compiled loop, and a bar must not change the result.
-        is_live = not is_small(objective)
+        is_live = not is_small(objective.shape)  # Those end before a bar could be drawn.
         if is_live:
             control.callback = watch
         solution = _solve(problem, objective, start, control, options)
@@ -185,7 +195,9 @@ def make_control(problem: Problem, options: Options) -> Control:
     tol = promise if options.tol is None else options.tol
     is_small = shape.rows * (shape.dense + shape.entries) <= SMALL_ENTRIES
     polish = options.covariance is not None or (options.solver == "auto" and is_small)
-    return Control(tol, options.max_iter, polish and tol <= promise, callback=options.callback)
+    return Control(
+        tol, options.max_iter, polish and tol <= promise, False, options.solver, options.callback
+    )
 
 
 def make_model(
@@ -197,11 +209,15 @@ def make_model(
         problem.classes,
         solution.status,
         solution.value,
-        math.nan,
+        solution.gap,
         objective.n_passes,
         tuple(control.history),
-        problem.schema.feature_names([j - 1 for j in solution.aliased]),
-        problem.schema.features_among([j - 1 for j in solution.separating]),
+        problem.schema.feature_names([j - 1 for j in solution.aliased]) if solution.aliased else (),
+        ()
+        if inference.limits is None
+        else tuple(
+            compress(problem.schema.feature_names(), inference.limits[:, 1:].any(axis=0).flat)
+        ),
         problem.schema,
         options.threads,
         inference,
@@ -209,7 +225,7 @@ def make_model(
 
 
 def describe_method(penalty: Penalty, options: Options) -> str:
-    if options.firth or is_plain(penalty):
+    if options.firth or penalty.is_plain:
         return "firth" if options.firth else "likelihood"
     return "penalised" if penalty.is_smooth or penalty.l2.any() or penalty.l1.any() else "bounded"
 
@@ -221,29 +237,40 @@ def infer(
     data, penalty, theta = problem.data, objective.penalty, solution.theta
     method, loss = describe_method(penalty, options), solution.value
     if method == "firth":
-        loss = objective.evaluate(theta).value
+        loss = objective.evaluate(theta).loss
     elif method != "likelihood":
-        loss -= penalty.penalise(theta, np.zeros(theta.shape))
+        loss -= penalty.value(theta)
     reference = problem.reference(options)
     saturated = saturated_loglik(data) if isinstance(data, Batch) else math.nan
     inference = Inference(
         method, bool(options.intercept), reference, problem.total_weight, -loss, saturated
     )
-    if not (options.covariance and inference.is_regular and solution.status == "converged"):
+    is_settled, separation, free = solution.status == "converged", solution.separation, None
+    if separation is not None:
+        inference = inference._replace(limits=problem.limits(separation, reference))
+        if is_settled := separation.optimum is not None:
+            theta, free = separation.optimum, separation.estimated.T.copy()
+    if not (options.covariance and inference.is_regular and is_settled):
         return inference
 
-    free = np.tile(penalty.movable(), (data.shape.width, 1))
-    if len(free) > 1:
-        free[-1 if reference is None else reference] = False
+    if free is None:
+        free = penalty.is_movable().T.copy()
+        if len(free) > 1:
+            free[-1 if reference is None else reference] = False
     objective.n_passes += 1
+    rows = data  # The problem's own, which have the clusters.
+    for direction in separation.stages if separation else ():
+        rows = rows.map(without_separated, direction)
     covariance, n_clusters, loglik, saturated = estimate(
-        data, theta, free, options.covariance == "robust"
+        rows, theta, free, options.covariance == "robust"
     )
+    if covariance is not None:
+        covariance = problem.covariance(covariance, free, penalty, inference)
     return inference._replace(
         loglik=loglik,
         loglik_saturated=saturated,
-        loglik_null=math.nan if data.has_offset else -objective.null_value(),
+        loglik_null=math.nan if data.has_offset else -objective.null_loss(),
         errors="clustered" if n_clusters else options.covariance,
         n_clusters=n_clusters,
-        covariance=None if covariance is None else problem.unframe_covariance(covariance, free),
+        covariance=covariance,
     )

@@ -10,16 +10,13 @@ from numpy.typing import ArrayLike
 
 from .._data.matrices import as_numbers, read_design
 from .._data.targets import read_indices, read_offset, read_weights
-from .._inference.information import EXACT_HESSIAN
 from .._kernels.linalg import all_finite, unfold_pairs
 from .._kernels.plain import read_plain
-from .._kernels.threads import BRIEF, brief_shards
 from .._objective.batch import Batch
-from .._objective.costs import Shape, hessian_bytes, require_memory
-from .._objective.evaluation import Evaluation, Request
-from .._objective.objective import PLAIN
+from .._objective.evaluation import EXACT_HESSIAN, GRADIENT, Evaluation, Request
+from .._objective.memory import require_memory
 
-FEW = 4_000_000  # Entries of X.
+FEW_PARAMETERS = 1000
 LOSS = Request(gradient=False)
 
 
@@ -56,7 +53,7 @@ def nll_and_gradient(
     offset: ArrayLike | None = None,
 ) -> tuple[float, np.ndarray, Any]:
     """`nll`, and its gradients in the shapes of `coef` and `intercept`, from one read of X."""
-    sums = _evaluate(X, y, coef, intercept, weights, offset, PLAIN)
+    sums = _evaluate(X, y, coef, intercept, weights, offset, GRADIENT)
     shape, by_class = np.asarray(intercept).shape, sums.gradient[0]
     for_intercept = by_class if math.prod(shape) == len(by_class) else by_class.sum(keepdims=True)
     for_coef = np.ascontiguousarray(sums.gradient[1:].T).reshape(np.shape(coef))
@@ -80,32 +77,32 @@ def hessian(
 def _evaluate(
     X: Any, y: Any, coef: Any, intercept: Any, weights: Any, offset: Any, request: Request
 ) -> Evaluation:
-    is_bare = weights is None and offset is None and type(X) is np.ndarray and X.size < FEW
+    is_bare = weights is None and offset is None and type(X) is np.ndarray
     if is_bare and (sums := _evaluate_few(X, y, coef, intercept, request)):
         return sums
     design, schema = read_design(X)
     if schema.levels:
         raise TypeError("X has categorical columns. Only fits and models take those.")
     coef, intercept = as_numbers(coef, "coef"), as_numbers(intercept, "intercept")
-    n, p, width = design.n_rows, design.n_columns, len(coef) if coef.ndim == 2 else 1
-    if coef.shape not in ((p,), (width, p)) or width == 0:
+    n, p, n_scores = design.n_rows, design.n_columns, len(coef) if coef.ndim == 2 else 1
+    if coef.shape not in ((p,), (n_scores, p)) or n_scores == 0:
         raise ValueError(f"coef must have shape ({p},) or (K, {p}) to fit X, not {coef.shape}.")
-    if intercept.shape not in ((), (1,), (width,)):
+    if intercept.shape not in ((), (1,), (n_scores,)):
         raise ValueError(
-            f"intercept must be a number or have shape ({width},), not {intercept.shape}."
+            f"intercept must be a number or have shape ({n_scores},), not {intercept.shape}."
         )
-    theta = schema.to_theta(coef.reshape(width, p), intercept)
-    labels = read_indices(y, n, max(width, 2))
-    weights, offset = read_weights(weights, n), read_offset(offset, n, width)
-    batch = Batch(design, theta[0], labels, None, weights, offset, width=width)
+    theta = schema.to_theta(coef.reshape(n_scores, p), intercept)
+    labels = read_indices(y, n, max(n_scores, 2))
+    weights, offset = read_weights(weights, n), read_offset(offset, n, n_scores)
+    batch = Batch(design, theta[0], labels, None, weights, offset, n_scores=n_scores)
     if request.sketch:
-        require_memory(hessian_bytes(batch.shape), "The Hessian", "Use fewer columns or classes.")
+        require_memory(batch.shape.hessian_bytes(), "The Hessian", "Use fewer columns or classes.")
 
-    for single in (True, False) if design.is_single and design.suits_float32() else (False,):
+    for use_float32 in (True, False) if design.is_float32 and design.suits_float32() else (False,):
         if request.sketch:
-            request = request._replace(sketch=request.sketch._replace(single=single))
+            request = request._replace(sketch=request.sketch._replace(use_float32=use_float32))
         with np.errstate(all="ignore"):
-            sums = batch.evaluate(theta, None, request, single)
+            sums = batch.evaluate(theta, None, request, use_float32)
         if _is_finite(sums):
             return sums
     for name, values in (("coef", coef), ("intercept", intercept)):
@@ -115,24 +112,20 @@ def _evaluate(
 
 
 def _evaluate_few(X: Any, y: Any, coef: Any, intercept: Any, request: Request) -> Evaluation | None:
-    """A brief pass with no setup. None for anything else, or anything wrong."""
+    """A pass with no setup. None for anything else, or anything wrong."""
     if (plain := read_plain(X, y, coef, intercept)) is None:
         return None
     rows, theta = plain
-    (n, p), width = X.shape, theta.shape[1]
-    single, team = X.itemsize == 4 and rows.design.suits_float32(), (1, 1)
-    if (n * theta.size + theta.size**2) * (theta.size if request.sketch else 1) > 20_000:
-        time = Shape(n, p, p, p * X.itemsize, 0, width).pass_time(single)
-        if request.sketch or time + theta.size > BRIEF:
+    pairs = None
+    if request.sketch:
+        if theta.size > FEW_PARAMETERS:  # A larger Hessian must first be checked against memory.
             return None
-        team = brief_shards(time, 3 * theta.size, None)
-    gradient = np.zeros(theta.shape)
-    pairs = np.zeros((width * (width + 1) // 2, 1 + p, 1 + p)) if request.sketch else None
+        size, n_scores = theta.shape
+        pairs = np.empty((n_scores * (n_scores + 1) // 2, size, size))
+    use_float32, gradient = X.itemsize == 4 and rows.design.suits_float32(), np.zeros(theta.shape)
     wanted = gradient if request.gradient else None
-    loss, _ = rows.accumulate(
-        0, n, single, theta, None, wanted, None, None, None, pairs, None, *team
-    )
-    sums = Evaluation(loss, 0, gradient, None, None, pairs)
+    scalars = rows.read(None, use_float32, theta, None, 0, wanted, None, None, None, pairs)
+    sums = Evaluation(*scalars, gradient, None, None, pairs)
     return sums if _is_finite(sums) else None
 
 

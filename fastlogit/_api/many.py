@@ -9,28 +9,38 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._core import tuning
+from .._data.design import ColumnTransform, Design
 from .._data.matrices import BadValueError
 from .._data.messages import listed
 from .._data.stacks import ROWS, X_ROW, Stack, read_stack
 from .._data.targets import class_totals
-from .._kernels.many import Result, fit_ranges
-from .._kernels.threads import map_reduce
+from .._diagnosis.aliasing import aliased_features
+from .._kernels.pool import map_reduce
 from .._objective.batch import Batch
-from .._objective.costs import require_memory
-from .._objective.objective import Memory, Objective
-from .._objective.shared import Member, run_together
+from .._objective.compiled import fit_ranges
+from .._objective.memory import require_memory
+from .._objective.objective import NonFiniteError, Objective, WarmStart
 from .._results.models import Models
 from .._results.record import Inference
-from .._solvers.sketcher import remember_null_hessian
-from .._solvers.small import SMALL, compiled_time
+from .._solvers.control import Control
+from .._solvers.driver import make_solver
+from .._solvers.planner import use_newton
+from .._solvers.sketcher import null_hessian
+from .._solvers.strategy import plan_run
+from .._solvers.together import finish_together
+from .._solvers.working_set import needs_working_sets
 from ..exceptions import RankWarning, SeparationWarning
-from .fit import SMALL_ENTRIES, describe_method, fit_quietly
+from .fit import SMALL_ENTRIES, describe_method, fit_quietly, make_control, make_model
 from .options import Options
 from .problem import Problem
 from .progress import progress_bar
 from .reporting import warn
 
 MOST_TOGETHER = 256  # Scores for each row in a shared read.
+RUN_TIME = 1e6  # Nominal nanoseconds of iterations that one task takes on.
+
+_Columns = tuple[Design, ColumnTransform | None, bool]  # And whether float32 has their range.
 
 
 def fit_many(
@@ -58,7 +68,7 @@ def fit_many(
     settings = Options.of(options, "fit_many")
     if clusters is not None:
         settings.cluster()
-    stack = read_stack(X, y, groups, weights, offset, clusters)
+    stack = read_stack(X, y, groups, weights, offset, clusters, settings.threads)
     with progress_bar(settings.progress, "model", len(stack.places)) as advance:
         models = _Job(stack, settings.but(progress=False), advance).run()
     _report(models, settings)
@@ -72,13 +82,14 @@ class _Job:
             raise ValueError(f"y has only one class ({stack.classes[0]}) in all the models.")
         # A problem with no rows checks the options, and knows the layout of the coefficients.
         totals, nothing = np.ones(len(stack.classes)), np.empty(0, np.int32)
-        empty = Batch(stack.design.take(np.s_[:0]), totals, nothing)
-        self.layout = Problem(empty, stack.schema, stack.classes, None, None)
+        offset = None if stack.offset is None else stack.offset[:0]
+        self.empty = empty = Batch(stack.design.take(np.s_[:0]), totals, nothing, offset=offset)
+        self.layout = Problem(empty, stack.schema, stack.classes, None)
         self.penalty = self.layout.penalty(options)
-        self.shape = empty.shape._replace(entries=stack.design.entries_per_row)
+        self.shape = empty.shape.but(entries=stack.design.entries_per_row)
         count = len(stack.places)
         require_memory(
-            32.0 * count * self.shape.unknowns ** (2 if options.covariance else 1),
+            32.0 * count * self.shape.n_params ** (2 if options.covariance else 1),
             f"The result for {count:,} models",
             "Fit them in parts.",
         )
@@ -90,50 +101,56 @@ class _Job:
         stack, options = self.stack, self.options
         pending = ~stack.is_invalid
         self.advance(int(stack.is_invalid.sum()))
-        sizes: Any = stack.places[:, ROWS]
-        times = compiled_time(self.shape._replace(rows=sizes))
+        fixed, with_one = (self.shape.but(rows=rows).newton_time() for rows in (0, 1))
+        times = 2 * (fixed + (with_one - fixed) * stack.places[:, ROWS])
+        is_small = times < 4 * tuning.SMALL
         is_plain = not (options.covariance or options.firth or options.callback)
         if options.solver == "auto" and options.start is None and is_plain:
-            small = np.flatnonzero(pending & (times < 4 * SMALL))
+            small = np.flatnonzero(pending & is_small)
             pending[small] = self._fit_compiled(small, times[small])
-        rest = np.flatnonzero(pending)
         is_shared = stack.groups is None and not stack.places[:, X_ROW].any()
-        if is_shared and len(rest) > 1 and times[0] >= 4 * SMALL and not options.callback:
-            self._fit_shared(rest)
-        else:
-            for index in rest.tolist():
-                self._fit(index, self._batch(index))
+        if (
+            is_shared
+            and pending.sum() > 1
+            and not (is_small[0] or options.callback or options.firth)
+        ):
+            parts = -(-pending.sum() * self.shape.n_scores // MOST_TOGETHER)
+            for part in np.array_split(np.flatnonzero(pending), min(parts, pending.sum())):
+                pending[self._fit_together(part)] = False
+        for index in np.flatnonzero(pending).tolist():
+            self._fit(index)
         return self.models
 
     def _fit_compiled(self, indices: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Returns which of them need a closer look."""
         stack, options, places = self.stack, self.options, self.stack.places[indices]
-        thetas, figures = np.zeros((len(indices), *self.penalty.shape)), np.zeros((len(indices), 6))
         arrays = stack.design, stack.labels, stack.shares, stack.weights, stack.offset
         polish_rows = int(SMALL_ENTRIES / max(self.shape.dense + self.shape.entries, 1))
         tol = -1 if options.tol is None else options.tol
 
-        def fit_run(run: slice) -> int:
-            fit_ranges(
-                *arrays, places[run], self.penalty, tol, polish_rows, options.max_iter,
-                thetas[run], figures[run],
-            )  # fmt: skip
-            self.advance(int(np.count_nonzero(figures[run, 0])))
-            return 0
+        def fit_run(run: slice) -> list[tuple[np.ndarray, np.ndarray]]:
+            # Each thread's solver has class weights of its own, which it fills for each model.
+            empty = self.empty.changed(class_weights=np.ones(len(stack.classes)))
+            objective = Objective(empty, self.penalty)
+            use_newton(objective, solver := make_solver(objective, Control(0, options.max_iter)))
+            thetas, figures = fit_ranges(solver, *arrays, places[run], tol, polish_rows)
+            self.advance(int(np.isfinite(figures[:, 0]).sum()))
+            return [(thetas, figures)]
 
-        ends = np.flatnonzero(np.diff(times.cumsum() // 200_000)) + 1
+        ends = np.flatnonzero(np.diff(times.cumsum() // RUN_TIME)) + 1
         runs = list(map(slice, [0, *ends.tolist()], [*ends.tolist(), None]))
-        map_reduce(fit_run, runs, options.threads)
-        converged = figures[:, 0] == Result.CONVERGED
+        thetas, figures = map(
+            np.concatenate, zip(*map_reduce(fit_run, runs, options.threads), strict=True)
+        )
+        converged = np.isfinite(figures[:, 0])
         coef, intercept = self.layout.coefficients(
             thetas[converged].swapaxes(0, 1), self.penalty, options
         )
-        self.models.put_converged(
-            indices[converged], coef, intercept, figures[converged, 1:], np.nan
-        )
+        self.models.put_converged(indices[converged], coef, intercept, figures[converged])
         return ~converged
 
-    def _batch(self, index: int, design: Any = None) -> Batch:
+    def _problem(self, index: int, columns: _Columns | None = None) -> Problem | None:
+        """None for a model with one class, which is then complete."""
         stack = self.stack
         x_row, n, *firsts = stack.places[index].tolist()
         labels, shares, weights, offset = (
@@ -144,47 +161,71 @@ class _Job:
                 strict=True,
             )
         )
-        if design is None:
-            design = stack.design.take(slice(x_row, x_row + n))
-            self.is_moderate = design.frame(self.options.intercept)
         totals = class_totals(labels, shares, weights, len(stack.classes))
+        if np.count_nonzero(totals) < 2:
+            self.models.put_one_class(index, totals)
+            return None
+        design, transform, is_moderate = columns or self._columns(slice(x_row, x_row + n), weights)
         batch = Batch(
-            design, totals, labels, shares, weights, offset, self.is_moderate, self.options.threads
+            design, totals, labels, shares, weights, offset, is_moderate, self.options.threads
         )
         if stack.clusters is not None:
             used, codes = np.unique(stack.clusters[1][x_row : x_row + n], return_inverse=True)
             batch.clusters = stack.clusters[0][used], codes.astype(np.int32)
-        return batch
+        return Problem(batch, stack.schema, stack.classes, transform)
 
-    def _fit(self, index: int, batch: Batch, memory: Memory | None = None) -> None:
-        if np.count_nonzero(batch.class_weights) < 2:
-            self.models.put_one_class(index, batch.class_weights)
-        else:
+    def _columns(self, rows: slice, weights: np.ndarray | None) -> _Columns:
+        design = self.stack.design
+        design = design if rows == slice(0, design.n_rows) else design.take(rows)
+        transform, is_moderate = design.choose_transform(self.options.intercept, weights)
+        return design.transformed(transform), transform, is_moderate
+
+    def _fit(self, index: int) -> None:
+        if problem := self._problem(index):
             with suppress(BadValueError):  # Its status then stays "invalid".
-                fitted = fit_quietly(self._problem(batch), self.options, memory)
-                self.models.put(index, fitted.model)
+                self.models.put(index, fit_quietly(problem, self.options).model)
         self.advance()
 
-    def _problem(self, batch: Batch) -> Problem:
-        design = batch.design
-        return Problem(batch, self.stack.schema, self.stack.classes, design.centre, design.scale)
-
-    def _fit_shared(self, indices: np.ndarray) -> None:
-        design, memory = self._batch(indices[0]).design, Memory()
-        parts = -(-len(indices) * self.shape.width // MOST_TOGETHER)
-        for part in np.array_split(indices, min(parts, len(indices))):
-            members = [Member(self._batch(index, design)) for index in part]
-            healthy = next((m for m in members if m.class_weights.all()), None)
-            if memory.hessian is None and healthy is not None:
-                problem = self._problem(healthy.changed(threads=self.options.threads))
-                remember_null_hessian(
-                    Objective(problem.data, problem.penalty(self.options), memory=memory)
+    def _fit_together(self, indices: np.ndarray) -> list[int]:
+        """Returns those that it settled. Any that needs a diagnosis is left to be fitted alone."""
+        options, n = self.options, self.stack.design.n_rows
+        weights = self.stack.weights
+        columns = self._columns(
+            slice(0, n), None if weights is None else weights.reshape(-1, n).max(axis=0)
+        )
+        fits: list[tuple[int, Any, Any]] = []
+        settled, known = [], None
+        with suppress(NonFiniteError):
+            for index in indices.tolist():
+                if (problem := self._problem(index, columns)) is None:
+                    continue
+                data: Any = problem.data
+                # Together the passes are bound by arithmetic, so float32 pays even on float64 data.
+                data.is_float32 = data.is_moderate and data.design.sparse is None
+                data.shape = data.shape.but(row_bytes=0)
+                penalty, control = problem.penalty(options), make_control(problem, options)
+                objective = Objective(data, penalty, True, warm := WarmStart(known))
+                if not fits:
+                    if needs_working_sets(objective) or len(aliased_features(data, penalty)[0]):
+                        return []
+                    is_flat = data.weights is None and data.offset is None and options.start is None
+                    known = warm.hessian = null_hessian(objective, is_flat)
+                run = plan_run(objective, problem.start(options.start, penalty), control)
+                fits.append((index, problem, run))
+        for place, solution in finish_together([run for *_, run in fits], options.threads):
+            index, problem, run = fits[place]
+            solver = run.solver
+            if (
+                solution
+                and solution.status == "converged"
+                and (solver.excludes_separation or not solver.may_separate)
+            ):
+                self.models.put(
+                    index, make_model(problem, run.objective, solution, run.control, options)
                 )
-
-            def fit(i: int, part: np.ndarray = part, members: list[Member] = members) -> None:
-                self._fit(int(part[i]), members[i], Memory(memory.hessian))
-
-            run_together(members, fit, self.options.threads)
+                settled.append(index)
+                self.advance()
+        return settled
 
 
 def _report(models: Models, options: Options) -> None:

@@ -10,26 +10,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._core import tuning
+from .._core.penalty import Penalty
 from .._data.matrices import as_numbers
 from .._data.messages import require_choice
-from .._kernels.orthant import carry_on
-from .._kernels.recycling import Recycling
 from .._objective.batch import Batch
-from .._objective.costs import require_memory
 from .._objective.evaluation import Request, Sketch, Structure
-from .._objective.objective import Memory, Objective
-from .._objective.penalty import Penalty
+from .._objective.memory import require_memory
+from .._objective.objective import Objective, WarmStart
 from .._results.model import Model
-from .._solvers.recipes import Recipes
-from .._solvers.working_set import Screen, needs_working_set
-from .fit import Fitted, fit_quietly
-from .options import Options, require_count
+from .._solvers.control import Control, Solution
+from .._solvers.strategy import solve_all_columns
+from .._solvers.working_set import WorkingSets, needs_working_sets
+from .fit import Fitted, fit_quietly, make_control, make_model, refusing_bad_values
+from .options import MAX_ITER, Options, require_count
 from .options import strengths as non_negative
 from .problem import Problem, read_problem
 from .progress import progress_bar
 from .reporting import report
-
-RUN = 12  # Strengths that share a working set.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,10 +101,10 @@ def fit_path(
     """
     settings = Options.of(options, "fit_path")
     problem = read_problem(X, y, weights, offset, settings, clusters)
-    family = Family(problem, settings, l1_ratio, penalty_factors, standardize)
-    values = family.strengths(strengths)
-    with progress_bar(settings.progress, "fit", len(values)) as advance, Recycling():
-        fits = family.fit(values, advance=advance)
+    path = PenaltyPath(problem, settings, l1_ratio, penalty_factors, standardize)
+    values = path.strengths(strengths)
+    with progress_bar(settings.progress, "fit", len(values)) as advance:
+        fits = path.fit(values, advance=advance)
     report_each(fits, settings)
     return Path(values, tuple(fit.model for fit in fits))
 
@@ -117,7 +115,7 @@ def report_each(fits: Sequence[Fitted], options: Options) -> None:
         report(*fit, options)
 
 
-class Family:
+class PenaltyPath:
     """A problem with the shape of a penalty, whose strength is left open."""
 
     problem: Problem
@@ -151,8 +149,8 @@ class Family:
         unit = options.but(l1=self.factors * l1_ratio, l2=self.factors * (1 - l1_ratio))
         self.unit = problem.penalty(unit, _deviations(problem) if standardize else None)
 
-    def on(self, problem: Problem, options: Options) -> Family:
-        return Family(problem, options, self.l1_ratio, self.factors, self.standardize)
+    def on(self, problem: Problem, options: Options) -> PenaltyPath:
+        return PenaltyPath(problem, options, self.l1_ratio, self.factors, self.standardize)
 
     def strengths(self, wanted: Any) -> np.ndarray:
         if isinstance(wanted, Integral):
@@ -168,15 +166,24 @@ class Family:
         return values
 
     def _require_room(self, count: int) -> None:
-        size = count * (24.0 * self.problem.data.shape.unknowns + 2000)
+        size = count * (24.0 * self.problem.data.shape.n_params + 2000)
         require_memory(size, f"A path of {count:,} models", "Use fewer strengths.")
 
     def _spaced(self, count: int) -> np.ndarray:
         unit, shape = self.unit, self.problem.data.shape
-        sizes = unit.l1 / self.l1_ratio if self.l1_ratio else np.sqrt(unit.l2)
-        exact = self.options.but(tol=1e-13, covariance=None, callback=None)
-        theta = fit_quietly(self.problem, exact, penalty=unit.pin(sizes > 0)).solution.theta
-        gradient = Objective(self.problem.data, unit).evaluate(theta).gradient
+        sizes = (unit.l1 / self.l1_ratio if self.l1_ratio else np.sqrt(unit.l2))[:, 0]
+        free = np.flatnonzero(sizes == 0)
+        data = self.problem.data
+        assert isinstance(data, Batch)
+        theta, part = (
+            np.zeros(unit.shape),
+            Objective(data.restricted(None, free), unit.select(free).simplified()),
+        )
+        with refusing_bad_values(self.problem):
+            theta[free] = solve_all_columns(part, None, Control(1e-13, MAX_ITER)).theta
+        gradient = Objective(data, unit).evaluate(theta).gradient * unit.is_movable()
+        if not np.isfinite(gradient).all():
+            data.refuse(self.problem.schema)
         slopes = abs(gradient).max(axis=1)[sizes > 0] / sizes[sizes > 0]
         steepest = float(slopes.max(initial=0)) * (1 + 1e-9) or 1.0
         is_tall = shape.rows > shape.columns
@@ -191,91 +198,74 @@ class Family:
         self,
         strengths: np.ndarray,
         guide: Sequence[Fitted] | None = None,
-        memory: Memory | None = None,
+        warm: WarmStart | None = None,
         advance: Callable[[int], object] = lambda count: None,
     ) -> list[Fitted]:
         """Strongest first. `guide` is the same path on similar rows, and shows where it turns."""
-        memory, order = memory or Memory(), np.argsort(-strengths, kind="stable").tolist()
-        fits: dict[int, Fitted] = {}
-        screen, done = self._screen(strengths), 0
-        while done < len(order):
-            run = order[done : done + (RUN if screen and done else 1)]
-            penalties = [self.unit.scaled(strengths[index]) for index in run]
-            if screen and done:
-                memory.working_set = screen.choose(penalties[-1], strengths[run[-1]])
-            for position, (index, penalty) in enumerate(zip(run, penalties, strict=True), done):
-                start = _start(
-                    order[max(0, position - 2) : position + 1], strengths, fits, guide, penalty
-                )
-                fits[index] = fit_quietly(self.problem, self.options, memory, penalty, start)
-            memory.working_set, sound = None, len(run)
-            if screen and len(order) > 1:
-                thetas = [fits[index].solution.theta for index in run]
-                sound = screen.check(
-                    list(zip(strengths[run], penalties, thetas, strict=True)), done > 0
-                )
-            done += sound
-            advance(sound)
-        return [fits[index] for index in range(len(order))]
+        order, problem, options = np.argsort(-strengths, kind="stable"), self.problem, self.options
+        values, warm = strengths[order].tolist(), warm or WarmStart()
+        turns = guide and [guide[index].solution.theta for index in order]
+        fits: list[Fitted] = []
+        whole = Objective(problem.data, self.unit)
+        sets = WorkingSets(whole, solve_all_columns) if needs_working_sets(whole) else None
 
-    def _screen(self, strengths: np.ndarray) -> Screen | None:
-        objective = Objective(self.problem.data, self.unit.scaled(strengths.min()))
-        is_wide = self.options.solver != "newton" and needs_working_set(
-            objective, Recipes(objective)
-        )
-        return Screen(objective) if is_wide else None
+        def start_after(run: Sequence[Solution]) -> np.ndarray | None:
+            past = [solution.theta for solution in [*(fit.solution for fit in fits[-2:]), *run]]
+            return _start(self.unit, values, len(fits) + len(run), past, turns)
+
+        while len(fits) < len(values):
+            done = len(fits)
+            run = [value for value in values[done : done + 1 + int(tuning.PATH_RUN)] if value]
+            if sets is None or not run:
+                penalty = self.unit.scaled(values[done])
+                fits.append(fit_quietly(problem, options, warm, penalty, start_after([])))
+            else:
+                penalties, whole.n_passes = [self.unit.scaled(value) for value in run], 0
+                controls = [make_control(problem, options) for _ in run]
+                with refusing_bad_values(problem):
+                    solutions = sets.solve(penalties, start_after, controls)
+                for whole.penalty, solution, control in zip(
+                    penalties, solutions, controls, strict=False
+                ):
+                    fits.append(
+                        Fitted(make_model(problem, whole, solution, control, options), solution)
+                    )
+            advance(len(fits) - done)
+        return [fits[place] for place in order.argsort()]
 
 
 def _start(
-    indices: list[int],
-    strengths: np.ndarray,
-    fits: dict[int, Fitted],
-    guide: Sequence[Fitted] | None,
-    penalty: Penalty,
+    penalty: Penalty, strengths: list[float], index: int, past: list[np.ndarray], guide: Any
 ) -> np.ndarray | None:
-    """For the last of these points, from the one or two before it."""
-    *before, index = indices
-    if index in fits:  # It left a feature out, but is still the nearest.
-        return fits[index].solution.theta
-    if not before:
-        return penalty.project(guide[index].solution.theta) if guide else None
-    past = [fits[each].solution.theta for each in before]
+    """For a point of a path, from the one or two before it."""
+    if not past:
+        return penalty.project(guide[index]) if guide else None
     if guide:
-        turn = guide[before[-1]].solution.theta, guide[index].solution.theta
-        return _carry_on(penalty, past[-1], *turn)
-    first, middle, last = strengths[[before[0], before[-1], index]].tolist()
-    is_even = (
-        len(past) == 2 and last > middle / 2 and abs(first * last - middle**2) < middle**2 / 100
-    )
-    return _carry_on(penalty, past[-1], *past) if is_even else past[-1]
-
-
-def _carry_on(
-    penalty: Penalty, theta: np.ndarray, before: np.ndarray, after: np.ndarray
-) -> np.ndarray:
-    if penalty.is_smooth:
-        return penalty.project(theta + after - before)
-    moved = carry_on(penalty, theta, before, after)
-    return moved if penalty.pinned is None and theta.shape[1] == 1 else penalty.project(moved)
+        change = guide[index] - guide[index - 1]
+    else:
+        first, middle, last = strengths[max(index - 2, 0)], strengths[index - 1], strengths[index]
+        if len(past) < 2 or not (
+            last > middle / 2 and abs(first * last - middle**2) < middle**2 / 100
+        ):
+            return past[-1]
+        change = past[-1] - past[-2]
+    moved = past[-1] + change
+    if not penalty.is_smooth:  # Under L1 nothing leaves zero or passes through it.
+        moved *= (moved * past[-1] > 0) | (penalty.l1 == 0)
+    return penalty.project(moved)
 
 
 def _deviations(problem: Problem) -> np.ndarray:
     """Of the design's numeric columns, in X's units; 1 for levels, constants and the intercept."""
     data = problem.data
     assert isinstance(data, Batch)
-    labels = np.zeros(data.shape.rows, np.int32)  # At zero, every row has the same curvature.
-    flat = data.changed(
-        design=data.design.canonical(), labels=labels, shares=None, offset=None, width=1
-    )
+    flat = data.flat(design=data.design.canonical())
     request = Request(gradient=False, sketch=Sketch(Structure.DIAGONAL))
-    sums = flat.evaluate(np.zeros((data.shape.size, 1)), None, request, False)
+    sums = flat.evaluate(np.zeros((data.shape.n_features, 1)), None, request, False)
     if not np.isfinite(sums.diagonal).all():
         data.refuse(problem.schema)
     means, squares = (moment[:, 0] / sums.first[0] for moment in (sums.first, sums.diagonal))
     variances = squares - means**2
     varies = variances > 1e-14 * squares
     varies[1 + data.shape.dense :] &= not problem.schema.levels
-    deviations = np.sqrt(np.where(varies, variances, 1))
-    if problem.scale is not None:
-        deviations[1 : 1 + len(problem.scale)] /= problem.scale
-    return deviations
+    return np.sqrt(np.where(varies, variances, 1)) / problem.scales()

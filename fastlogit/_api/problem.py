@@ -8,25 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from .._core.penalty import Penalty
+from .._data.design import ColumnTransform
 from .._data.matrices import as_numbers, read_design
 from .._data.schema import Schema
 from .._data.targets import encode, read_offset, read_target
 from .._objective.batch import Batch
-from .._objective.costs import require_memory
 from .._objective.evaluation import Data
-from .._objective.penalty import Penalty
+from .._objective.memory import require_memory
+from .._results.record import Inference
+from .._solvers.control import Separation
 from .options import Options, per_column, strengths
+
+CANCELLED = 1e-9  # A difference this small beside its terms is rounding.
 
 
 @dataclass(slots=True)
 class Problem:
-    """The solvers see the dense columns as (x - centre) * scale, where those are not None."""
-
     data: Data
     schema: Schema
     classes: np.ndarray
-    centre: np.ndarray | None
-    scale: np.ndarray | None
+    column_transform: ColumnTransform | None
 
     def __post_init__(self) -> None:
         totals, shape = self.data.class_weights, self.data.shape
@@ -37,11 +39,12 @@ class Problem:
                 f"y has only one class ({self.classes[totals.argmax()]}) with any weight, "
                 "and a model needs at least two."
             )
-        require_memory(
-            160 * shape.unknowns,
-            f"A model of {shape.columns:,} columns and {len(totals):,} classes",
-            "Check that y holds classes, and that no column is an identifier.",
-        )
+        if shape.n_params > 100_000:
+            require_memory(
+                240 * shape.n_params,
+                f"A model of {shape.columns:,} columns and {len(totals):,} classes",
+                "Check that y holds classes, and that no column is an identifier.",
+            )
 
     @property
     def total_weight(self) -> float:
@@ -49,9 +52,7 @@ class Problem:
 
     def reweighted(self, factors: np.ndarray) -> Problem:
         assert isinstance(self.data, Batch)
-        data = self.data.reweighted(factors)
-        data.clusters = self.data.clusters
-        return replace(self, data=data)
+        return replace(self, data=self.data.reweighted(factors))
 
     def penalty(self, options: Options, factors: np.ndarray | None = None) -> Penalty:
         """Also settles the baselines. `factors` multiply the size of the design's coefficients."""
@@ -74,32 +75,32 @@ class Problem:
                 )
             limits = (self._spread(l1, 0), *self._bounds(options))
         pinned = [1 + column for column in schema.dropped] + [0] * (not options.intercept)
-        if self.scale is not None or factors is not None:
-            scale = self.scales()
-            size = scale if factors is None else scale * factors
+        if self.column_transform is not None or factors is not None:
+            scale = self.scales()[:, None]
+            size = scale if factors is None else scale * factors[:, None]
             with np.errstate(over="ignore"):
                 l2 = l2 * size * size
                 limits = limits and (limits[0] * size, limits[1] / scale, limits[2] / scale)
-            pinned += np.flatnonzero(l2 == np.inf).tolist()
+            pinned += np.flatnonzero(l2[:, 0] == np.inf).tolist()
             l2[l2 == np.inf] = 0
-        penalty = Penalty(shape.width, l2, limits)
+        penalty = Penalty(l2, limits)
         if pinned:
             penalty = penalty.pin(pinned)
         reference = self.reference(options)
-        if reference is not None and shape.width > 1 and not is_plain(penalty):
+        if reference is not None and shape.n_scores > 1 and not penalty.is_plain:
             penalty = penalty.pin(np.s_[:, reference])
         return penalty
 
     def _spread(self, values: np.ndarray, intercept: float) -> np.ndarray:
-        spread = np.empty(self.data.shape.size)
-        spread[0], spread[1:] = intercept, self.schema.per_design_column(values)
+        spread = np.empty((self.data.shape.n_features, self.data.shape.n_scores))
+        spread[1:] = self.schema.per_design_column(values)[:, None] if values.ndim else values
+        spread[0] = intercept
         return spread
 
     def scales(self) -> np.ndarray:
-        scales = np.ones(self.data.shape.size)
-        if self.scale is not None:
-            scales[1 : 1 + len(self.scale)] = self.scale
-        return scales
+        if self.column_transform is None:
+            return np.ones(self.data.shape.n_features)
+        return np.append(1, self.column_transform.scale)
 
     def _bounds(self, options: Options) -> tuple[np.ndarray, np.ndarray]:
         lower, upper = (
@@ -108,9 +109,10 @@ class Problem:
             )
             for side, none in zip(options.bounds or (None, None), (-np.inf, np.inf), strict=True)
         )
-        for j in np.flatnonzero(~(lower <= upper) | (lower == np.inf) | (upper == -np.inf))[:1]:
+        is_empty = ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)
+        for j in np.flatnonzero(is_empty[:, 0])[:1]:
             column = self.schema.describe(int(self.schema.sources[j - 1]))
-            raise ValueError(f"bounds leave no value for {column}: {lower[j]} to {upper[j]}.")
+            raise ValueError(f"bounds leave no value for {column}: {lower[j, 0]} to {upper[j, 0]}.")
         return lower, upper
 
     def reference(self, options: Options) -> int | None:
@@ -135,42 +137,68 @@ class Problem:
             raise TypeError("start must be a Model or a tuple (coef, intercept).")
         parts = start if isinstance(start, tuple) else (start.coef, start.intercept)
         coef, intercept = (as_numbers(part, "start") for part in parts)
-        width, count = self.data.shape.width, self.data.shape.columns - len(self.schema.baselines)
-        if np.atleast_2d(coef).shape != (width, count) or intercept.size not in (1, width):
-            raise ValueError(f"start must have coef of shape {(width, count)}, not {coef.shape}.")
+        n_scores, count = (
+            self.data.shape.n_scores,
+            self.data.shape.columns - len(self.schema.baselines),
+        )
+        if np.atleast_2d(coef).shape != (n_scores, count) or intercept.size not in (1, n_scores):
+            raise ValueError(
+                f"start must have coef of shape {(n_scores, count)}, not {coef.shape}."
+            )
         theta = self.schema.to_theta(np.atleast_2d(coef), intercept.ravel())
         if not np.isfinite(theta).all():
             raise ValueError("start must be finite.")
-        if self.centre is not None:
-            theta[0] += np.einsum("j,jk->k", self.centre, theta[1 : 1 + len(self.centre)])
+        if self.column_transform is not None:
+            theta[0] += np.einsum("j,jk->k", self.column_transform.centre, theta[1:])
             theta /= self.scales()[:, None]
         return penalty.project(theta)
 
-    def unframe(self, theta: np.ndarray) -> np.ndarray:
+    def untransform(self, theta: np.ndarray) -> np.ndarray:
         """Along the first axis: the coefficients of X as it is, from those that the solvers see."""
-        if self.centre is None:
+        if self.column_transform is None:
             return theta
         theta = np.einsum("j,j...->j...", self.scales(), theta)
-        theta[0] -= np.einsum("j,j...->...", self.centre, theta[1 : 1 + len(self.centre)])
+        theta[0] -= np.einsum("j,j...->...", self.column_transform.centre, theta[1:])
         return theta
 
-    def unframe_covariance(self, covariance: np.ndarray, free: np.ndarray) -> np.ndarray:
+    def covariance(
+        self, estimated: np.ndarray, free: np.ndarray, penalty: Penalty, fit: Inference
+    ) -> np.ndarray:
         """For a model's terms, class by class, from that of the (classes, features) in `free`.
 
-        The rows and columns of the terms that were not estimated are NaN.
+        The rows and columns of the terms that have no finite estimate are NaN.
         """
         whole: np.ndarray = np.zeros((free.size, free.size))
-        whole[np.ix_(free.ravel(), free.ravel())] = covariance
+        whole[np.ix_(free.ravel(), free.ravel())] = estimated
         whole = whole.reshape(free.shape * 2)
         terms = np.append(0, self.schema.to_features(np.arange(1, free.shape[1])))
+        fixed = ~penalty.is_movable().T[:, terms] | (
+            False if fit.limits is None else fit.limits != 0
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             for axis in (1, 3):
-                whole = self.unframe(whole.swapaxes(0, axis))[terms].swapaxes(0, axis)
-            fixed = ~free[:, terms].ravel()
-            whole = whole.reshape(len(fixed), len(fixed))
+                whole = self.untransform(whole.swapaxes(0, axis))[terms].swapaxes(0, axis)
+                if len(free) > 1:
+                    reference = -1 if fit.reference is None else fit.reference
+                    whole, fixed[reference] = whole - whole.take([reference], axis - 1), True
+            whole = whole.reshape(fixed.size, fixed.size)
             whole = (whole + whole.T) / 2
-        whole[fixed] = whole[:, fixed] = np.nan
+        whole[fixed.ravel()] = whole[:, fixed.ravel()] = np.nan
         return whole
+
+    def limits(self, separation: Separation, reference: int | None) -> np.ndarray:
+        """(rows of coef, terms): the sign of each term that has no finite estimate, else 0."""
+        vectors = np.stack([separation.direction, separation.undetermined], axis=1)
+        sizes = abs(vectors).max(axis=2, keepdims=True)
+        if vectors.shape[2] > 1:
+            vectors = vectors - vectors[..., [-1 if reference is None else reference]]
+        if self.column_transform is not None:
+            centre, scale = self.column_transform
+            vectors[0] -= np.einsum("j,j...->...", centre * scale, vectors[1:])
+            sizes[0] += np.einsum("j,j...->...", abs(centre) * scale, sizes[1:])
+        along, anywhere = np.moveaxis(np.sign(vectors) * (abs(vectors) > CANCELLED * sizes), 1, 0)
+        limits = np.where(along * anywhere, along, anywhere).astype(np.int8).T
+        return np.column_stack([limits[:, 0], self.schema.to_features(limits[:, 1:])])
 
     def coefficients(
         self, theta: np.ndarray, penalty: Penalty, options: Options
@@ -179,22 +207,17 @@ class Problem:
 
         `theta` may have an axis of models between its features and its classes.
         """
-        theta = self.unframe(theta)
+        theta = self.untransform(theta)
         intercept = theta[0].copy()
         if theta.shape[-1] > 1:
             reference = self.reference(options)
-            if is_plain(penalty):
+            if penalty.is_plain:
                 theta = theta - theta[..., [-1 if reference is None else reference]]
                 intercept = theta[0].copy()
             elif reference is None:
                 intercept -= intercept.mean(axis=-1, keepdims=True)
         coef = theta[1:].transpose(*range(1, theta.ndim), 0)
         return np.ascontiguousarray(self.schema.to_features(coef)), intercept
-
-
-def is_plain(penalty: Penalty) -> bool:
-    """Whether the fit is plain maximum likelihood."""
-    return penalty.is_smooth and not penalty.l2.any()
 
 
 def read_problem(
@@ -210,9 +233,10 @@ def read_problem(
         )
     classes, labels, shares, weights, totals = read_target(y, weights, n)
     offset = read_offset(offset, n, 1 if len(classes) <= 2 else len(classes))
-    is_moderate = design.frame(options.intercept)
+    transform, is_moderate = design.choose_transform(options.intercept, weights)
+    design = design.transformed(transform)
     data = Batch(design, totals, labels, shares, weights, offset, is_moderate, options.threads)
     if clusters is not None:
         options.cluster()
         data.clusters = encode(clusters, "clusters", n)[:2]
-    return Problem(data, schema, classes, design.centre, design.scale)
+    return Problem(data, schema, classes, transform)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections import defaultdict
 from pathlib import Path
 
 from .._data.messages import listed
-from .._data.schema import Schema
 from .._results.model import Model
 from .._solvers.control import Solution
 from ..exceptions import RankWarning, SeparationWarning
@@ -32,8 +31,14 @@ def report(model: Model, solution: Solution, options: Options) -> None:
             f"columns, so their coefficients are fixed at 0: {listed(model.aliased)}.",
             RankWarning,
         )
+    if not solution.is_identified:
+        warn(
+            "X is rank deficient, with too many unpenalised columns to name those that are "
+            "combinations of others. Their coefficients are arbitrary. Add a penalty (l2=1).",
+            RankWarning,
+        )
     if model.status == "separated":
-        warn(_separation(solution.separating, model._schema, len(model.classes)), SeparationWarning)
+        warn(_separation(model), SeparationWarning)
     elif not model.converged:
         cause = {
             "max_iter": f"it reached max_iter={options.max_iter}. Raise that, or the penalty",
@@ -43,24 +48,24 @@ def report(model: Model, solution: Solution, options: Options) -> None:
         warn(f"The fit did not converge: {cause}.", options.convergence_warning)
 
 
-def _separation(features: Sequence[int], schema: Schema, n_classes: int) -> str:
-    if features == (0,):
+def _separation(model: Model) -> str:
+    if not model.separating:
         return (
             "A class has no weight, so it is separated from the others and its intercept has no "
             "finite optimum. Remove that class."
         )
-    by_column: dict[int, list[int]] = {}
-    for feature in features:
-        by_column.setdefault(int(schema.sources[feature - 1]), []).append(feature - 1)
+    schema, by_column = model._schema, defaultdict(list)
+    for feature in schema.features[model._inference.limits[:, 1:].any(axis=0)].tolist():  # type: ignore[index]
+        by_column[int(schema.sources[feature])].append(feature)
     names = [
         listed(schema.feature_names(own))
         if len(own) <= 3
         else f"{schema.name(column)} ({len(own):,} levels)"
         for column, own in by_column.items()
     ]
-    firth = ", use firth=True" if n_classes == 2 else ""
+    firth = ", use firth=True" if len(model.classes) == 2 else ""
     return (
-        f"The classes are separated by {listed(names)}: some rows are predicted perfectly, so no "
-        "finite optimum exists and the size of these coefficients means nothing. "
+        f"The classes are separated by {', '.join(names)}: some rows are predicted perfectly, so "
+        "these coefficients (`model.separating`) have no finite estimate. "
         f"Add a penalty (l2=1){firth}, or remove these columns or merge their rare levels."
     )

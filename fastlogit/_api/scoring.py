@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import special
 from .._data.targets import all_shares
+from .._kernels import special
 from .._objective.batch import Batch
 from .fit import Fitted
 from .optional import require
@@ -46,7 +46,7 @@ def make_scorer(
             raise ValueError(f"scoring={scoring!r} needs labels, and not proportions or counts.")
         # The scores stand in for X, under an estimator that passes them through.
         identity = require("sklearn.linear_model", "sklearn").LogisticRegression()
-        identity.coef_, identity.intercept_, identity.classes_ = np.eye(data.width), 0.0, classes
+        identity.coef_, identity.intercept_, identity.classes_ = np.eye(data.n_scores), 0.0, classes
         given = _given(data, extras)
         held_out, arguments = data.take(test), take_arguments(given, test, data.shape.rows)
         labels = classes[held_out.labels]
@@ -74,7 +74,10 @@ def _mean_of(row_score: RowScore, extras: Mapping[str, Any] | None) -> Scorer:
     def score(data: Batch, test: np.ndarray, fits: Sequence[Fitted]) -> np.ndarray:
         given = _given(data, extras).get("sample_weight")
         weights = np.ones(len(test)) if given is None else np.asarray(given, float)[test]
-        total, size = np.zeros(len(fits)), 1 + 2**19 // (len(fits) * data.width + data.shape.dense)
+        total, size = (
+            np.zeros(len(fits)),
+            1 + 2**19 // (len(fits) * data.n_scores + data.shape.dense),
+        )
         for first in range(0, len(test), size):
             part = data.take(test[first : first + size])
             by_row = row_score(_scores(part, fits), part)
@@ -85,16 +88,18 @@ def _mean_of(row_score: RowScore, extras: Mapping[str, Any] | None) -> Scorer:
 
 
 def _scores(rows: Batch, fits: Sequence[Fitted]) -> np.ndarray:
-    """(rows, fits, width), from one read."""
+    """(rows, fits, scores), from one read."""
     thetas = np.hstack([fit.solution.theta for fit in fits])
-    scores = rows.design.apply(thetas, threads=rows.threads)[0].reshape(-1, len(fits), rows.width)
+    scores = rows.design.apply(thetas, threads=rows.threads)[0].reshape(
+        -1, len(fits), rows.n_scores
+    )
     return scores if rows.offset is None else scores + rows.offset[:, None]
 
 
 def _log_probability(scores: np.ndarray, rows: Batch) -> np.ndarray:
-    if rows.width == 1 and rows.labels is not None:
+    if rows.n_scores == 1 and rows.labels is not None:
         return special.log_sigmoid(scores[..., 0] * (2.0 * rows.labels[:, None] - 1))
-    if rows.width == 1:
+    if rows.n_scores == 1:
         scores = np.concatenate([np.zeros_like(scores), scores], axis=2)
     logs = special.log_softmax(scores)
     if rows.labels is None:
@@ -103,7 +108,7 @@ def _log_probability(scores: np.ndarray, rows: Batch) -> np.ndarray:
 
 
 def _is_right(scores: np.ndarray, rows: Batch) -> np.ndarray:
-    predicted = (scores[..., 0] > 0).view(np.int8) if rows.width == 1 else scores.argmax(axis=2)
+    predicted = (scores[..., 0] > 0).view(np.int8) if rows.n_scores == 1 else scores.argmax(axis=2)
     if rows.labels is None:
         return np.take_along_axis(all_shares(rows.shares), predicted.astype(np.intp), axis=1)
     return (predicted == rows.labels[:, None]).astype(float)

@@ -49,7 +49,7 @@ def fit_source(source: Source, options: Options) -> Model:
             raise ValueError('clusters give robust errors, so covariance cannot be "classical".')
         options.covariance = "robust"
     layout = source.layout
-    problem = Problem(source, layout.schema, layout.classes, layout.centre, layout.scale)
+    problem = Problem(source, layout.schema, layout.classes, layout.transform)
     model = fit_problem(problem, options)
     model.n_passes = source.n_reads
     return model

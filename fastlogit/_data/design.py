@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels import MaybeNone
-from .._kernels.columns import find_neighbours, keep_columns, keep_rows, survey_columns
+from .._kernels.columns import find_neighbours, has_repeats, keep_columns, keep_rows
+from .._kernels.gram import transposed_product
+from .._kernels.pool import map_reduce, shard_rows
 from .._kernels.predict import Output, predict
+from .._kernels.rows import pass_time
 from .._kernels.storage import Storage
-from .._kernels.threads import map_reduce, shard_rows
 
 CHUNK_ITEMS = 1 << 20  # Numbers in a temporary array.
 
@@ -48,6 +50,13 @@ class Sparse(NamedTuple):
         return csr_array(parts, shape=(len(parts[2]) - 1, self.columns))
 
 
+class ColumnTransform(NamedTuple):
+    """The solvers see each column as (x - centre) * scale, which keeps its digits and its range."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+
 def _take(array: np.ndarray, index: np.ndarray, axis: int, threads: int | None) -> np.ndarray:
     """`array.take`, in the array's own layout. Cache misses set its pace, so threads help."""
     if not array.flags.c_contiguous:
@@ -74,19 +83,14 @@ class Design(Storage):
     scale: MaybeNone
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _framed, (self.n_rows, self.panels, self.sparse, self.centre, self.scale)
+        return _transformed, (self.n_rows, self.panels, self.sparse, self.centre, self.scale)
 
     @property
-    def is_single(self) -> bool:
+    def is_float32(self) -> bool:
         """Whether X is dense and stored in no more precision than float32."""
         return self.sparse is None and all(
             panel.dtype.kind == "f" and panel.itemsize <= 4 for panel in self.panels
         )
-
-    @property
-    def row_bytes(self) -> int:
-        """The size of a row's dense part."""
-        return sum(panel.itemsize * panel.shape[1] for panel in self.panels)
 
     @property
     def is_row_major(self) -> bool:
@@ -103,7 +107,9 @@ class Design(Storage):
             panel[rows] if isinstance(rows, slice) else _take(panel, rows, 0, threads)
             for panel in self.panels
         )
-        return _framed(n, panels, self.sparse and self._take_sparse(rows), self.centre, self.scale)
+        return _transformed(
+            n, panels, self.sparse and self._take_sparse(rows), self.centre, self.scale
+        )
 
     def _take_sparse(self, rows: np.ndarray | slice) -> Sparse:
         if self.sparse.starts is None:
@@ -111,21 +117,58 @@ class Design(Storage):
         index = np.arange(*rows.indices(self.n_rows)) if isinstance(rows, slice) else rows
         return Sparse(*keep_rows(self, np.ascontiguousarray(index, np.intp)), self.sparse.columns)
 
-    def frame(self, centring: bool) -> bool:
-        """Centres and scales the columns that need it. Returns whether they fit float32's range."""
-        centre, scale, is_moderate = self.find_frame(centring)
-        self.set_frame(centre, scale)
-        return is_moderate
+    def transformed(self, transform: ColumnTransform | None) -> Design:
+        """Dense columns change as they are read. Sparse ones that are centred are copied."""
+        if transform is None:
+            return self
+        centre, scale = (part[: self.n_dense] for part in transform)
+        sparse, shifts = self.sparse, transform.centre[self.n_dense :]
+        if shifts.any():
+            from scipy.sparse import csr_array
+
+            means = csr_array(np.ones((self.n_rows, 1))) @ csr_array(shifts[None])
+            sparse = Sparse.of(sparse.to_csr() - means)
+        is_needed = centre.any() or (scale != 1).any()
+        return _transformed(
+            self.n_rows, self.panels, sparse, *((centre, scale) if is_needed else (None, None))
+        )
+
+    def choose_transform(
+        self, centring: bool, weights: np.ndarray | None
+    ) -> tuple[ColumnTransform | None, bool]:
+        """For the columns that need one. Also, whether float32 has the range for them."""
+        centre, scale, is_moderate = self.find_transform(centring, weights)
+        centres = self.find_sparse_centres(weights) if centring and self.sparse else {}
+        if centre is None and not centres:
+            return None, is_moderate
+        transform = ColumnTransform(np.zeros(self.n_columns), np.ones(self.n_columns))
+        if centre is not None:
+            transform.centre[: self.n_dense], transform.scale[: self.n_dense] = centre, scale
+        transform.centre[[self.n_dense + column for column in centres]] = list(centres.values())
+        return transform, is_moderate
 
     def canonical(self) -> Design:
         """With repeated entries summed. Products do not mind them, but squares do."""
-        if self.sparse is None or self.sparse.starts is None:
+        if self.sparse is None or self.sparse.starts is None or not has_repeats(self):
             return self
-        if (csr := self.sparse.to_csr()).has_canonical_format:
-            return self
-        csr = csr.copy()
+        csr = self.sparse.to_csr().copy()
         csr.sum_duplicates()
-        return _framed(self.n_rows, self.panels, Sparse.of(csr), self.centre, self.scale)
+        return _transformed(self.n_rows, self.panels, Sparse.of(csr), self.centre, self.scale)
+
+    def dense_columns(self) -> np.ndarray:
+        """A copy of the intercept's column and the dense ones, as the kernels see them."""
+        columns = np.concatenate([np.ones((self.n_rows, 1)), *self.panels], axis=1, dtype=float)
+        if self.centre is not None:
+            columns[:, 1:] -= self.centre
+            columns[:, 1:] *= self.scale
+        return columns
+
+    def to_csr(self) -> Any:
+        """A copy of every feature, as the kernels see them."""
+        from scipy.sparse import csr_array, hstack
+
+        parts = [csr_array(self.dense_columns()), *([self.sparse.to_csr()] if self.sparse else [])]
+        return hstack(parts, format="csr", dtype=float)
 
     def select(self, columns: np.ndarray, threads: int | None = None) -> Design:
         """A copy of some columns, given in rising order."""
@@ -138,16 +181,13 @@ class Design(Storage):
         sparse = None
         if len(dense) < len(columns):
             sparse = self._select_sparse(columns[len(dense) :] - self.n_dense, threads)
-        frame = (None, None) if self.centre is None else (self.centre[dense], self.scale[dense])
-        return _framed(self.n_rows, tuple(panels), sparse, *frame)
+        transform = (None, None) if self.centre is None else (self.centre[dense], self.scale[dense])
+        return _transformed(self.n_rows, tuple(panels), sparse, *transform)
 
     def _select_sparse(self, columns: np.ndarray, threads: int | None) -> Sparse:
         places = np.full(self.sparse.columns, -1, np.int32)
         places[columns] = np.arange(len(columns))
-        shards = shard_rows(self.n_rows, 4 * self.n_rows * self.entries_per_row)
-        parts = map_reduce(lambda rows: [keep_columns(self, *rows, places)], shards, threads)
-        lengths, indices, values = map(np.concatenate, zip(*parts, strict=True))
-        return Sparse(np.append(0, lengths.cumsum()), indices, values, len(columns))
+        return Sparse(*keep_columns(self, places, threads), len(columns))
 
     def neighbours(self, threads: int | None) -> np.ndarray:
         """For the intercept and each column, the last earlier one that may share a row with it.
@@ -179,33 +219,35 @@ class Design(Storage):
         threads: int | None = None,
     ) -> tuple[np.ndarray, bool]:
         """One output row for each row of X, and whether all the scores were finite."""
-        n, width = self.n_rows, theta.shape[1]
+        n, n_scores = self.n_rows, theta.shape[1]
         if output == Output.CLASSES:
             out: np.ndarray = np.empty(n, np.intp)
         else:
             linked = output in (Output.PROBABILITIES, Output.LOG_PROBABILITIES)
-            out = np.empty((n, max(width, 1 + linked)))
-        row_time = 0.15 * self.n_dense * (1 + width / 8) + (2 + self.entries_per_row / 2) * width
+            out = np.empty((n, max(n_scores, 1 + linked)))
+        row_time = (
+            0.15 * self.n_dense * (1 + n_scores / 8) + (2 + self.entries_per_row / 2) * n_scores
+        )
         finite = map_reduce(
             lambda rows: predict(self, *rows, theta, offset, output, out),
-            shard_rows(n, n * row_time, self.n_dense * width),
+            shard_rows(n, n * row_time, self.n_dense * n_scores),
             threads,
             operator.and_,
         )
         return out, finite
 
-    def extents(self) -> np.ndarray:
-        """The largest magnitude in each column, as the kernels see it, after the intercept's 1."""
-        extents = np.zeros(1 + self.n_columns)
-        extents[0] = 1
-        if self.n_dense and self.n_rows:
-            ends = np.hstack([np.array([p.min(0), p.max(0)], float) for p in self.panels])
-            if self.centre is not None:
-                ends = (ends - self.centre) * self.scale
-            extents[1 : 1 + self.n_dense] = abs(ends).max(0)
-        if self.sparse is not None:
-            extents[1 + self.n_dense :] = survey_columns(self)[1]
-        return extents
+    def apply_transposed(self, factors: np.ndarray, threads: int | None = None) -> np.ndarray:
+        """Σ x factorsᵀ over the rows, where x starts with a 1."""
+        factors, shape = np.ascontiguousarray(factors), (1 + self.n_columns, factors.shape[1])
+
+        def read_shard(rows: tuple[int, int]) -> np.ndarray:
+            transposed_product(self, *rows, factors, total := np.zeros(shape))
+            return total
+
+        time = self.n_rows * pass_time(
+            self.n_dense, self.row_bytes, self.entries_per_row, shape[1], False
+        )
+        return map_reduce(read_shard, shard_rows(self.n_rows, time, shape[0] * shape[1]), threads)
 
     def find_cell(self, limit: float) -> tuple[int, int, float] | None:
         """(row, column, value) of a cell that is NaN, or at least `limit` in magnitude."""
@@ -228,7 +270,7 @@ class Design(Storage):
         return None
 
 
-def _framed(rows: int, panels: tuple[np.ndarray, ...], sparse: Any, *frame: Any) -> Design:
+def _transformed(rows: int, panels: tuple[np.ndarray, ...], sparse: Any, *transform: Any) -> Design:
     design = Design(rows, panels, sparse)
-    design.set_frame(*frame)
+    design.set_transform(*transform)
     return design

@@ -32,11 +32,13 @@ class Stack:
     groups: np.ndarray | None = None
 
     @property
-    def width(self) -> int:
+    def n_scores(self) -> int:
         return 1 if len(self.classes) <= 2 else len(self.classes)
 
 
-def read_stack(X: Any, y: Any, groups: Any, weights: Any, offset: Any, clusters: Any) -> Stack:
+def read_stack(
+    X: Any, y: Any, groups: Any, weights: Any, offset: Any, clusters: Any, threads: int | None
+) -> Stack:
     """Broadcasts a leading axis over X, y, weights and offset, or splits their rows by group."""
     X, groups = split_groups(X, groups)
     if is_sparse(X) or is_table(X) or np.ndim(X) != 3:
@@ -57,11 +59,11 @@ def read_stack(X: Any, y: Any, groups: Any, weights: Any, offset: Any, clusters:
     weights = read_weights(weights, n * (weight_count or 1))
     if trials is not None:
         weights = trials if weights is None else (weights.reshape(-1, n) * trials).ravel()
-    width, offset_count = 1 if len(classes) <= 2 else len(classes), None
-    if offset is not None and (offset := as_numbers(offset, "offset")).ndim == 2 + (width > 1):
-        offset_count, offset = _flatten(offset, "offset", n, (width,) * (width > 1))
+    n_scores, offset_count = 1 if len(classes) <= 2 else len(classes), None
+    if offset is not None and (offset := as_numbers(offset, "offset")).ndim == 2 + (n_scores > 1):
+        offset_count, offset = _flatten(offset, "offset", n, (n_scores,) * (n_scores > 1))
     offset, bad_offsets = _quarantine(offset)
-    offset = read_offset(offset, n * (offset_count or 1), width)
+    offset = read_offset(offset, n * (offset_count or 1), n_scores)
 
     counts = {"X": x_count, "y": y_count, "weights": weight_count, "offset": offset_count}
     stacked = {name: count for name, count in counts.items() if count is not None}
@@ -76,7 +78,7 @@ def read_stack(X: Any, y: Any, groups: Any, weights: Any, offset: Any, clusters:
         stack.clusters = distinct, np.tile(codes, x_count or 1)
     bad_rows = bad_y, bad_weights, bad_offsets
     if groups is not None:
-        return _split(stack, *encode(groups, "groups", n), bad_rows)
+        return _split(stack, *encode(groups, "groups", n), bad_rows, threads)
 
     total = max(stacked.values())
     if set(stacked.values()) - {1, total}:
@@ -113,9 +115,10 @@ def _split(
     codes: np.ndarray,
     sizes: np.ndarray,
     bad_rows: tuple[Any, ...],
+    threads: int | None,
 ) -> Stack:
     if (order := order_by_group(codes)) is not None:
-        stack.design = stack.design.take(order)
+        stack.design = stack.design.take(order, threads)
         for name in ("labels", "shares", "weights", "offset"):
             if (array := getattr(stack, name)) is not None:
                 setattr(stack, name, array.take(order, axis=0))

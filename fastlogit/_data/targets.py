@@ -147,8 +147,9 @@ def _as_column(values: Any, name: str, n_rows: int) -> np.ndarray:
     array = np.asarray(values)
     if array.dtype.kind in "US" and isinstance(values, list | tuple):
         array = np.array(values, object)  # NumPy would spell a NaN or a number as text.
-    if isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
-        array = np.where(values.mask, None, array)  # type: ignore[attr-defined, call-overload]
+    mask = getattr(values, "mask", None) if isinstance(values, np.ndarray) else None
+    if mask is not None and mask.any():
+        array = np.where(mask, None, array)  # type: ignore[call-overload]
     if array.dtype.kind in "cV":
         raise ValueError(f"Complex data not supported: {name} cannot hold {array.dtype}.")
     if array.ndim == 2 and array.shape[1] == 1:
@@ -208,14 +209,14 @@ def read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
     return array
 
 
-def read_offset(offset: Any, n_rows: int, width: int) -> np.ndarray | None:
+def read_offset(offset: Any, n_rows: int, n_scores: int) -> np.ndarray | None:
     if offset is None:
         return None
     array = as_numbers(offset, "offset")
-    if array.shape != (n_rows, width) and (width > 1 or array.shape != (n_rows,)):
-        wanted = (n_rows,) if width == 1 else (n_rows, width)
+    if array.shape != (n_rows, n_scores) and (n_scores > 1 or array.shape != (n_rows,)):
+        wanted = (n_rows,) if n_scores == 1 else (n_rows, n_scores)
         raise ValueError(f"offset must have shape {wanted}, not {array.shape}.")
-    array = np.require(array, np.float64, ["C", "A"]).reshape(n_rows, width)
+    array = np.require(array, np.float64, ["C", "A"]).reshape(n_rows, n_scores)
     require_finite(array, "offset")
     return array
 

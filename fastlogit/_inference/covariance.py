@@ -9,9 +9,9 @@ import numpy as np
 
 from .._data.targets import all_shares
 from .._objective.batch import Batch
-from .._objective.costs import hessian_bytes, require_memory
-from .._objective.evaluation import Data, Evaluation
-from .information import EXACT_HESSIAN, Information, submatrix
+from .._objective.evaluation import EXACT_HESSIAN, Data, Evaluation
+from .._objective.memory import require_memory
+from .information import Information, submatrix
 from .scores import (
     ClusterScores,
     cluster_scores,
@@ -45,14 +45,14 @@ class _Sums:
 
 def require_room(data: Data) -> None:
     """Refuses before the fit what would fail after it."""
-    unknowns = data.shape.unknowns
+    n_params = data.shape.n_params
     require_memory(
-        2 * hessian_bytes(data.shape),
-        f"The information matrix of {unknowns:,} coefficients",
+        2 * data.shape.hessian_bytes(),
+        f"The information matrix of {n_params:,} coefficients",
         "Fit without covariance, clusters and firth, or use fewer columns or classes.",
     )
     if isinstance(data, Batch) and data.clusters is not None and not rows_are_clusters(data):
-        require_score_memory(len(data.clusters[0]), unknowns)
+        require_score_memory(len(data.clusters[0]), n_params)
 
 
 def estimate(data: Data, theta: np.ndarray, free: np.ndarray, robust: bool) -> Estimate:

@@ -1,4 +1,4 @@
-"""Firth's bias reduction: the binary NLL minus half the log-determinant of the information."""
+"""Firth's (1993) bias reduction: the NLL minus half the log-determinant of the information."""
 
 from __future__ import annotations
 
@@ -6,19 +6,22 @@ import math
 
 import numpy as np
 
-from .._kernels.history import History
+from .._core.lbfgs import LBFGS
+from .._core.metric import Dense
+from .._core.solver import Event, Status
+from .._diagnosis.aliasing import aliased_features
 from .._kernels.predict import Output
 from .._objective.batch import Batch, weighted_gram
-from .._objective.evaluation import Evaluation, Request
-from .._objective.objective import PLAIN, NonFiniteError, Objective, Point
-from .._solvers.aliasing import aliased_features
-from .._solvers.control import Control, Finish, Iteration, Solution
-from .._solvers.driver import search_line
-from .information import EXACT_HESSIAN, Information, submatrix
+from .._objective.evaluation import EXACT_HESSIAN, Evaluation
+from .._objective.objective import NonFiniteError, Objective
+from .._solvers.control import Control, Iteration, Solution
+from .._solvers.driver import STATUSES, make_solver
+from .information import Information, submatrix
 from .scores import weights_of
 
-MOVEMENT = Request(movement=True)
-DOUBT = 10  # The steps' curvature is approximate, so their gaps are too.
+PAIRS = 24
+SETTLED = 1e-3  # A step that gains less moves the scores too little to change the information.
+MARGIN = 10  # With no convexity there is no proof, so it stops on this many times its estimate.
 
 
 class FirthObjective(Objective):
@@ -29,8 +32,8 @@ class FirthObjective(Objective):
 
     def __init__(self, plain: Objective) -> None:
         super().__init__(plain.data, plain.penalty)
-        self.free = plain.penalty.movable()
-        self.n_passes = plain.n_passes + 1
+        self.is_compiled, self.n_passes = False, plain.n_passes + 1
+        self.free = plain.penalty.is_movable()[:, 0]
         gram = self.data.reduce(_gram)
         if not np.isfinite(gram).all():
             raise NonFiniteError
@@ -45,76 +48,52 @@ class FirthObjective(Objective):
     def information(self, triangle: np.ndarray | None) -> Information:
         return Information(submatrix(triangle, self.free[None]))
 
-    def evaluate(
-        self, theta: np.ndarray, request: Request = PLAIN, step: np.ndarray | None = None
-    ) -> Point:
+    def answer(self, theta: np.ndarray, *_: object) -> Evaluation:
         """Its Hessian leaves out how the leverages change, which keeps it positive definite."""
-        point = super().evaluate(theta, EXACT_HESSIAN._replace(movement=True), step)
-        assert point.sums.hessian is not None
-        information = self.information(point.sums.hessian)
+        self.last = sums = self._read(theta, None, EXACT_HESSIAN)
+        information = self.information(sums.hessian)
         if information.is_singular:
-            point.value = math.inf
-            return point
+            sums.loss = math.inf
+            return sums
         root = np.zeros((len(theta), len(information.factor)))
         root[self.free] = information.inverse_root()
         self.n_passes += 1
         extra = self.data.reduce(_pseudo_observations, theta, root)
-        point.value += (self.ceiling - information.log_determinant) / 2
-        point.gradient[self.free] += extra.gradient[self.free]
-        point.sums.hessian += extra.hessian
-        return point
-
-    def null_value(self) -> float:
-        return self.evaluate(self.null_model()).value
+        extra.loss = (self.ceiling - information.log_determinant) / 2
+        sums += extra
+        return sums
 
 
 def solve_firth(
     plain: Objective, start: np.ndarray | None, control: Control, scales: np.ndarray
 ) -> Solution:
-    """Aliased features are pinned in `plain.penalty`. Values are for X without its `scales`."""
-    aliased = aliased_features(plain)
-    if len(aliased):
-        plain.penalty = plain.penalty.pin(aliased)
-    objective = FirthObjective(plain)
-    shift = float(np.log(scales[objective.free]).sum()) - objective.ceiling / 2
-    start = None if start is None else plain.penalty.project(start)
-    try:
-        point = objective.evaluate_start(start, lambda theta: MOVEMENT)
-    except NonFiniteError:  # X is finite, or the objective could not have been made.
-        raise ValueError("firth=True cannot start: the offset leaves no information.") from None
-    theta, value, status = _minimise(objective, point, control, shift)
-    plain.n_passes = objective.n_passes
-    return Solution(theta, value + shift, status, aliased=tuple(aliased.tolist()))
-
-
-def _minimise(
-    objective: FirthObjective, point: Point, control: Control, shift: float
-) -> tuple[np.ndarray, float, str]:
     """Scoring steps, which L-BFGS corrects once the scores have settled.
 
-    The driver's own loop would end at a proof of separation, which is no obstacle here.
+    Aliased features are pinned in `plain.penalty`. Values are for X without its `scales`.
     """
-    history, free = History(len(point.theta), 24), objective.free
-    finish = Finish(control, is_exact=False)
-    while control.iterations_left:
-        if not point.movement < 0.1:
-            curvature = objective.information(point.sums.hessian)
-            history.clear()
-            history.scale = 1
-        solved = np.zeros_like(point.theta)
-        solved[free, 0] = curvature.solve(point.gradient[free, 0])
-        step, decrease, plain = history.direction(point.step, point.gradient, solved)
-        gap = max(plain, decrease) / 2
-        if control.record(Iteration(point.value + shift, gap, objective.n_passes)):
-            return point.theta, point.value, "stopped"
-
-        if finish.is_reached(point.value, gap, DOUBT * gap, point.movement if gap else 0):
-            return point.theta + step, point.value - gap, "converged"
-        if (reached := search_line(objective, point, step, MOVEMENT)) is None:
-            is_near = finish.is_reached(point.value, gap, DOUBT * gap, 0, has_failed=True)
-            return point.theta, point.value, "converged" if is_near else "stalled"
-        point = reached
-    return point.theta, point.value, "max_iter"
+    aliased, _ = aliased_features(plain.data, plain.penalty)
+    penalty = plain.penalty = plain.penalty.pin(aliased)
+    objective = FirthObjective(plain)
+    shift = float(np.log(scales[objective.free]).sum()) - objective.ceiling / 2
+    solver, status = make_solver(objective, control), None
+    solver.proves = solver.may_separate = False
+    solver.tol, solver.wants_metric, solver.is_watched = control.tol / MARGIN, True, True
+    solver.start(None if start is None else penalty.project(start))
+    while status is None and (event := solver.run()) != Event.DONE:
+        if event == Event.METRIC:
+            solver.use(Dense(penalty).load(objective.last.hessian), LBFGS(penalty, PAIRS))
+            continue
+        value, estimate, n_passes = solver.history(solver.n_iter - 1)[0]
+        control.history.append(Iteration(value + shift, estimate, n_passes))
+        solver.wants_metric = estimate > SETTLED
+        if control.callback is not None and control.callback(control.history[-1]):
+            status = "stopped"
+    if solver.status == Status.NOT_FINITE:  # X is finite, or there would be no objective.
+        raise ValueError("firth=True cannot start: the offset leaves no information.")
+    plain.n_passes, status = objective.n_passes, status or STATUSES[solver.status]
+    return Solution(
+        solver.theta, solver.value + shift, status, math.nan, aliased=tuple(aliased.tolist())
+    )
 
 
 def _gram(batch: Batch) -> np.ndarray:

@@ -5,9 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from .._kernels.linalg import cholesky, cholesky_solve, unfold_pairs
-from .._objective.evaluation import Request, Sketch, Structure
-
-EXACT_HESSIAN = Request(sketch=Sketch(Structure.WHOLE))
 
 
 def submatrix(pairs: np.ndarray | None, free: np.ndarray) -> np.ndarray:

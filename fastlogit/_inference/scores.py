@@ -10,18 +10,18 @@ import numpy as np
 from .._data.design import Design, Sparse
 from .._kernels.predict import Output
 from .._objective.batch import Batch, weighted_gram
-from .._objective.costs import require_memory
+from .._objective.memory import require_memory
 
 
 def row_meat(batch: Batch, theta: np.ndarray, as_clusters: bool) -> np.ndarray:
     """Σ weight · score scoreᵀ, laid out as a Hessian. A row that is a cluster has weight²."""
-    size = batch.shape.size
+    size = batch.shape.n_features
     meat = np.zeros((batch.shape.pairs, size, size))
-    for rows in batch.design.chunks(2 * batch.width):
+    for rows in batch.design.chunks(2 * batch.n_scores):
         part = batch.take(rows)
         residuals, weights = _residuals(part, theta), weights_of(part)
         for total, (k, other) in zip(
-            meat, combinations_with_replacement(range(batch.width), 2), strict=True
+            meat, combinations_with_replacement(range(batch.n_scores), 2), strict=True
         ):
             products = residuals[:, k] * residuals[:, other]
             if as_clusters:
@@ -61,12 +61,12 @@ def cluster_scores(batch: Batch, theta: np.ndarray) -> ClusterScores:
 
     assert batch.clusters is not None
     (labels, codes), dense = batch.clusters, 1 + batch.shape.dense
-    sums = _zero_scores(len(labels), batch.width, batch.shape.size)
-    for rows in batch.design.chunks(dense + int(batch.shape.entries) + batch.width):
+    sums = _zero_scores(len(labels), batch.n_scores, batch.shape.n_features)
+    for rows in batch.design.chunks(dense + int(batch.shape.entries) + batch.n_scores):
         part = batch.take(rows)
         residuals = _residuals(part, theta) * weights_of(part)[:, None]
         present, members = np.unique(codes[rows], return_inverse=True)
-        columns, sparse = _dense_columns(part.design), part.design.sparse
+        columns, sparse = part.design.dense_columns(), part.design.sparse
         for k, line in enumerate(np.ascontiguousarray(residuals.T)):
             adder = csc_array((line, members, np.arange(len(line) + 1)))
             sums[present, k, :dense] += adder @ columns
@@ -88,10 +88,10 @@ def rows_are_clusters(data: object) -> bool:
     )
 
 
-def require_score_memory(n_clusters: int, unknowns: int) -> None:
+def require_score_memory(n_clusters: int, n_params: int) -> None:
     require_memory(
-        16 * n_clusters * unknowns,
-        f"The covariance of {unknowns:,} coefficients over {n_clusters:,} clusters",
+        16 * n_clusters * n_params,
+        f"The covariance of {n_params:,} coefficients over {n_clusters:,} clusters",
         "Use fewer columns or larger clusters.",
     )
 
@@ -100,24 +100,15 @@ def weights_of(batch: Batch) -> np.ndarray:
     return np.ones(batch.shape.rows) if batch.weights is None else batch.weights
 
 
-def _zero_scores(n_clusters: int, width: int, size: int) -> np.ndarray:
-    require_score_memory(n_clusters, width * size)
-    return np.zeros((n_clusters, width, size))
+def _zero_scores(n_clusters: int, n_scores: int, size: int) -> np.ndarray:
+    require_score_memory(n_clusters, n_scores * size)
+    return np.zeros((n_clusters, n_scores, size))
 
 
 def _residuals(batch: Batch, theta: np.ndarray) -> np.ndarray:
     """Probability minus response, for each row of `theta`'s classes."""
     fitted, _ = batch.design.apply(theta, Output.PROBABILITIES, batch.offset, batch.threads)
     if batch.labels is None:
-        return fitted[:, -batch.width :] - batch.shares
+        return fitted[:, -batch.n_scores :] - batch.shares
     fitted[np.arange(len(fitted)), batch.labels] -= 1
-    return fitted[:, -batch.width :]
-
-
-def _dense_columns(design: Design) -> np.ndarray:
-    """The intercept and the dense columns of a few rows, as the kernels see them."""
-    columns = np.concatenate([np.ones((design.n_rows, 1)), *design.panels], axis=1, dtype=float)
-    if design.centre is not None:
-        columns[:, 1:] -= design.centre
-        columns[:, 1:] *= design.scale
-    return columns
+    return fitted[:, -batch.n_scores :]

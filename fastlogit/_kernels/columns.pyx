@@ -4,11 +4,13 @@ import numpy as np
 
 cimport numpy as cnp
 from libc.math cimport fabs
-from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcpy
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
+from libc.string cimport memcpy, memmove
 
+from .memory cimport buffer_of
+from .pool cimport count_shards, share_out, usable_threads
 from .simd cimport fl_sparse
-from .storage cimport Storage, buffer_of, integer_at
+from .storage cimport Storage, integer_at, row_start, value_at
 
 cnp.import_array()
 
@@ -20,9 +22,13 @@ ctypedef fused real:
     float
     double
 
-
-cdef inline Py_ssize_t row_start(const fl_sparse *x, Py_ssize_t row) noexcept nogil:
-    return integer_at(x.starts, x.wide_starts, row) if x.starts else row * x.per_row
+cdef struct Selection:
+    const fl_sparse *x
+    const int32_t *places
+    int64_t *lengths
+    int32_t *indices
+    char *values
+    Py_ssize_t rows, shards
 
 
 cdef inline const fl_sparse *sparse_rows(
@@ -60,14 +66,11 @@ def survey_columns(Storage design):
     counts, extents = np.zeros(n, np.intp), np.zeros(n)
     cdef cnp.npy_intp *count = <cnp.npy_intp *>cnp.PyArray_DATA(counts)
     cdef double *extent = <double *>cnp.PyArray_DATA(extents)
-    cdef double value = 1
     with nogil:
         for entry in range(row_start(x, design.matrix.rows)):
             column = integer_at(x.indices, x.wide_indices, entry)
-            if x.values:
-                value = (<double *>x.values)[entry] if x.wide_values else (<float *>x.values)[entry]
             count[column] += 1
-            extent[column] = max(extent[column], fabs(value))
+            extent[column] = max(extent[column], fabs(value_at(x, entry)))
     return counts, extents
 
 
@@ -89,32 +92,54 @@ cdef Py_ssize_t keep_entries(
     return count
 
 
-def keep_columns(Storage design, Py_ssize_t start, Py_ssize_t stop, places not None):
-    """(row lengths, indices, values) of some rows, where column j moves to `places[j]` if ≥ 0."""
-    cdef const fl_sparse *x = sparse_rows(design, start, stop)
-    cdef const int32_t *place = <const int32_t *>buffer_of(
-        places, cnp.NPY_INT32, design.matrix.columns - design.matrix.dense
+cdef int keep_shard(void *argument, Py_ssize_t shard) except -1 nogil:
+    """Into the places that the shard's own entries have, so that no shard waits for another."""
+    cdef Selection *s = <Selection *>argument
+    cdef const fl_sparse *x = s.x
+    cdef Py_ssize_t start = s.rows * shard // s.shards, stop = s.rows * (shard + 1) // s.shards
+    cdef Py_ssize_t first = row_start(x, start)
+    cdef int64_t *lengths = s.lengths + start
+    cdef int32_t *kept = s.indices + first
+    if x.wide_indices and x.wide_values:
+        keep_entries(x, <int64_t *>x.indices, <double *>x.values, start, stop, s.places,
+                     lengths, kept, <double *>s.values + first)
+    elif x.wide_values:
+        keep_entries(x, <int32_t *>x.indices, <double *>x.values, start, stop, s.places,
+                     lengths, kept, <double *>s.values + first)
+    elif x.wide_indices:
+        keep_entries(x, <int64_t *>x.indices, <float *>x.values, start, stop, s.places,
+                     lengths, kept, <float *>s.values + first)
+    else:
+        keep_entries(x, <int32_t *>x.indices, <float *>x.values, start, stop, s.places,
+                     lengths, kept, <float *>s.values + first)
+    return 0
+
+
+def keep_columns(Storage design, places not None, threads):
+    """(starts, indices, values) of the sparse part, where column j moves to `places[j]` if ≥ 0."""
+    cdef const fl_sparse *x = sparse_rows(design, 0, 0)
+    cdef Py_ssize_t rows = design.matrix.rows, count = row_start(x, rows), shard, first, to, n
+    cdef Py_ssize_t size = 8 if x.wide_values else 4
+    # Pages that are never written take no memory.
+    starts, indices = np.zeros(rows + 1, np.int64), np.empty(count, np.int32)
+    values, n_columns = np.empty(count, f"f{size}"), design.matrix.columns - design.matrix.dense
+    cdef Selection s = Selection(
+        x, <const int32_t *>buffer_of(places, cnp.NPY_INT32, n_columns),
+        <int64_t *>cnp.PyArray_DATA(starts) + 1, <int32_t *>cnp.PyArray_DATA(indices),
+        <char *>cnp.PyArray_DATA(values), rows, 1,
     )
-    cdef Py_ssize_t count = row_start(x, stop) - row_start(x, start)
-    lengths, indices = np.empty(stop - start, np.int64), np.empty(count, np.int32)
-    values = np.empty(count, np.float64 if x.wide_values else np.float32)
-    cdef int64_t *length = <int64_t *>cnp.PyArray_DATA(lengths)
-    cdef int32_t *kept = <int32_t *>cnp.PyArray_DATA(indices)
-    cdef void *out = cnp.PyArray_DATA(values)
+    s.shards = min(count_shards(count, 0), usable_threads(threads)) if count > 20_000 else 1
     with nogil:
-        if x.wide_indices and x.wide_values:
-            count = keep_entries(x, <int64_t *>x.indices, <double *>x.values, start, stop, place,
-                                 length, kept, <double *>out)
-        elif x.wide_values:
-            count = keep_entries(x, <int32_t *>x.indices, <double *>x.values, start, stop, place,
-                                 length, kept, <double *>out)
-        elif x.wide_indices:
-            count = keep_entries(x, <int64_t *>x.indices, <float *>x.values, start, stop, place,
-                                 length, kept, <float *>out)
-        else:
-            count = keep_entries(x, <int32_t *>x.indices, <float *>x.values, start, stop, place,
-                                 length, kept, <float *>out)
-    return lengths, indices[:count], values[:count]
+        share_out(keep_shard, &s, s.shards, s.shards)
+        for n in range(1, rows):
+            s.lengths[n] += s.lengths[n - 1]
+        for shard in range(1, s.shards):
+            first = row_start(x, rows * shard // s.shards)
+            to = s.lengths[rows * shard // s.shards - 1]
+            n = s.lengths[rows * (shard + 1) // s.shards - 1] - to
+            memmove(s.indices + to, s.indices + first, 4 * n)
+            memmove(s.values + to * size, s.values + first * size, size * n)
+    return starts, indices[: starts[rows]], values[: starts[rows]]
 
 
 def keep_rows(Storage design, cnp.ndarray rows not None):
@@ -139,3 +164,60 @@ def keep_rows(Storage design, cnp.ndarray rows not None):
                    length * index_size)
             memcpy(new_values + start[i] * size, <char *>x.values + first * size, length * size)
     return starts, indices, values
+
+
+def has_repeats(Storage design):
+    """Whether some row has two entries in one column."""
+    cdef const fl_sparse *x = sparse_rows(design, 0, 0)
+    last_rows = np.zeros(design.matrix.columns - design.matrix.dense, np.intp)
+    cdef cnp.npy_intp *last = <cnp.npy_intp *>cnp.PyArray_DATA(last_rows)
+    cdef Py_ssize_t row, entry, column, start, stop
+    cdef bint repeats = False
+    with nogil:
+        for row in range(design.matrix.rows):
+            start, stop = row_start(x, row), row_start(x, row + 1)
+            if (is_rising(<int64_t *>x.indices, start, stop) if x.wide_indices
+                    else is_rising(<int32_t *>x.indices, start, stop)):
+                continue
+            for entry in range(start, stop):
+                column = integer_at(x.indices, x.wide_indices, entry)
+                repeats |= last[column] == row + 1
+                last[column] = row + 1
+    return repeats
+
+
+cdef inline bint is_rising(const index *indices, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef index signs = 0
+    cdef Py_ssize_t entry
+    for entry in range(start + 1, stop):
+        signs |= indices[entry] - indices[entry - 1] - 1
+    return signs >= 0
+
+
+def by_columns(Storage design not None):
+    """(starts, rows, values) of every feature, the intercept first, as the kernels see them."""
+    cdef const double[:, :] dense = design.dense_columns()
+    cdef const fl_sparse *x = &design.matrix.sparse
+    cdef Py_ssize_t n = design.matrix.rows, first = 1 + design.matrix.dense, row, entry, j
+    if n > INT32_MAX or (dense.shape[0], dense.shape[1]) != (n, first):
+        raise ValueError("X has too many rows to be held by columns.")
+    counts = np.zeros(2 + design.matrix.columns, np.int64)
+    counts[1 : 1 + first] = np.count_nonzero(dense, axis=0)
+    if design.sparse is not None:
+        counts[1 + first :] = survey_columns(design)[0]
+    starts = counts.cumsum()
+    rows, values = np.empty(starts.max(), np.int32), np.empty(starts.max())
+    cdef int64_t[::1] free = starts.copy()
+    cdef int32_t[::1] to_row = rows
+    cdef double[::1] to_value = values
+    with nogil:
+        for row in range(n):
+            for j in range(first):
+                if dense[row, j] != 0:
+                    to_row[free[j]], to_value[free[j]] = row, dense[row, j]
+                    free[j] += 1
+            for entry in range(row_start(x, row), row_start(x, row + 1)):
+                j = first + integer_at(x.indices, x.wide_indices, entry)
+                to_row[free[j]], to_value[free[j]] = row, value_at(x, entry)
+                free[j] += 1
+    return starts, rows, values

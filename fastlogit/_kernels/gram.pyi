@@ -6,17 +6,10 @@ def gram(
     design: Storage,
     start: int,
     stop: int,
-    single: bool,
+    use_float32: bool,
     weights: np.ndarray | None,
     out: np.ndarray,
 ) -> None: ...
-def gram_product(
-    design: Storage,
-    start: int,
-    stop: int,
-    single: bool,
-    weights: np.ndarray | None,
-    vectors: np.ndarray,
-    out: np.ndarray,
-    diagonal: np.ndarray,
+def transposed_product(
+    design: Storage, start: int, stop: int, factors: np.ndarray, out: np.ndarray
 ) -> None: ...

@@ -6,12 +6,12 @@ BLAS is avoided because its threads spin after each call, and its sums depend on
 import numpy as np
 
 cimport numpy as cnp
-from libc.math cimport fabs, sqrt
+from libc.math cimport fabs, hypot, sqrt
 from libc.string cimport memset
 
-from .runtime cimport account, allocate_doubles, open_scratch, release
+from .memory cimport Scratch, allocate_doubles, doubles, open_scratch, release
+from .pool cimport account
 from .simd cimport fl_matrix, fl_primitives, fl_sum, matrix_of, primitives
-from .storage cimport doubles
 
 cnp.import_array()
 
@@ -67,21 +67,22 @@ cdef void eliminate(
         first += depth
 
 
-cdef int factorise(
-    double *A, Py_ssize_t n, bint dropping, Scratch *outer, Pivots *pivots
+cdef double factorise(
+    double *A, Py_ssize_t n, bint dropping, const double *floors
 ) except -1 nogil:
     """Replaces the upper triangle of A = UᵀU by U, with the reciprocals of its diagonal.
 
     With `dropping`, a row that depends on earlier ones becomes zero, so `solve` leaves its unknown
     at zero. Otherwise its pivot is raised to the rounding error, which is as large as it can be.
+    A pivot under its `floors`, if given, counts as dependent too. Returns the least share of a
+    row's diagonal that earlier rows do not explain, which is 0 if any is dependent.
     """
     cdef Scratch scratch
     cdef double *diagonal
     cdef double *left
     cdef double *row
-    cdef double inverse, rounding, share, worst = 0
+    cdef double inverse, rounding, smallest = 1, worst = 0
     cdef Py_ssize_t band = BAND if n > 12 * BAND else PANEL, examined = 0, first, i, j
-    pivots[0] = Pivots(0, 1)
     open_scratch(&scratch)
     try:
         diagonal = allocate_doubles(&scratch, 2 * n + min(n, band) * min(n, DEPTH))
@@ -99,23 +100,38 @@ cdef int factorise(
                 if row[j] < (1e-6 if examined < 64 else min(1e-6, 100 * worst)) * diagonal[j]:
                     rounding = rounding_of_pivot(A, n, j, diagonal, left)
                     worst, examined = max(worst, rounding / diagonal[j]), examined + 1
-                    account(outer, 4.0 * j * j)
-                if not row[j] > rounding:
-                    pivots.dependent += 1
+                    account(4.0 * j * j)
+                if not row[j] > (max(rounding, floors[j]) if floors else rounding):
+                    smallest = 0
                     memset(row + j, 0, (n - j) * sizeof(double))
                     if dropping or not rounding > 0:
-                        pivots.smallest = 0
                         continue
                     row[j] = 4 * rounding
-                share = 0 if pivots.dependent else row[j] / diagonal[j]
-                pivots.smallest = min(pivots.smallest, share)
+                smallest = min(smallest, row[j] / diagonal[j])
                 inverse = row[j] = 1 / sqrt(row[j])
                 for i in range(j + 1, n):
                     row[i] *= inverse
-            account(outer, 2.0 * PANEL * first * n)
+            account(2.0 * PANEL * first * n)
     finally:
         release(&scratch)
-    return 0
+    return smallest
+
+
+cdef void delete_row(double *U, Py_ssize_t n, Py_ssize_t row) noexcept nogil:
+    """Makes U the factor of the matrix without that row and column, by Givens rotations."""
+    cdef double *lost = U + row * n
+    cdef double *line
+    cdef double inverse, cosine, sine, kept
+    cdef Py_ssize_t i, j
+    for i in range(row + 1, n):
+        line = U + i * n
+        if lost[i] and line[i]:
+            inverse = 1 / hypot(1 / line[i], lost[i])
+            cosine, sine, line[i] = inverse / line[i], inverse * lost[i], inverse
+            for j in range(i + 1, n):
+                kept = line[j]
+                line[j], lost[j] = cosine * kept + sine * lost[j], cosine * lost[j] - sine * kept
+    memset(lost + row, 0, (n - row) * sizeof(double))
 
 
 cdef void substitute(const double *U, Py_ssize_t ld, Py_ssize_t n, double *x) noexcept nogil:
@@ -155,16 +171,15 @@ cdef void solve_lines(
             back_substitute(U + first * (n + 1), n, height, x + k * n + first)
 
 
-def cholesky(cnp.ndarray matrix not None, bint dropping=False):
+def cholesky(cnp.ndarray matrix not None, bint dropping=False, floors=None):
     """Factorises the upper triangle in place. Returns the least relative pivot, 0 if singular."""
     cdef Py_ssize_t n = len(matrix)
     cdef double *A = doubles(matrix, n * n)
-    cdef Scratch scratch
-    cdef Pivots pivots
-    open_scratch(&scratch)
+    cdef const double *least = doubles(floors, n)
+    cdef double smallest
     with nogil:
-        factorise(A, n, dropping, &scratch, &pivots)
-    return pivots.smallest
+        smallest = factorise(A, n, dropping, least)
+    return smallest
 
 
 def cholesky_solve(cnp.ndarray factor not None, cnp.ndarray vectors not None):
@@ -196,6 +211,22 @@ def forward_solve(cnp.ndarray factor not None, cnp.ndarray lines not None):
                 x[i * length + j] *= U[i * n + i]
 
 
+def explain(cnp.ndarray factor not None, const cnp.npy_intp[::1] rows not None):
+    """For each dropped row, the weights of the earlier rows whose sum comes nearest to it."""
+    cdef Py_ssize_t n = len(factor), a, i
+    cdef const double *U = doubles(factor, n * n)
+    weights = np.zeros((len(rows), n))
+    cdef double *out = doubles(weights, weights.size)
+    for a in range(len(rows)):
+        if not 0 <= rows[a] < n:
+            raise IndexError(f"The factor has no row {rows[a]}.")
+        for i in range(rows[a]):
+            out[a * n + i] = U[i * n + rows[a]]
+        back_substitute(U, n, rows[a], out + a * n)
+        account(2.0 * n * n)
+    return weights
+
+
 def inner(cnp.ndarray a not None, cnp.ndarray b not None):
     cdef Py_ssize_t n = cnp.PyArray_SIZE(a)
     return dot(doubles(a, n), doubles(b, n), n)
@@ -225,27 +256,17 @@ def multiply(cnp.ndarray a not None, cnp.ndarray b not None):
     return result
 
 
-def add_outer(cnp.ndarray matrix not None, double weight, vector not None):
-    """matrix += weight * outer(vector, vector)"""
-    cdef Py_ssize_t n = len(matrix), i
-    cdef double *A = doubles(matrix, n * n)
-    cdef const double *x = doubles(vector, n)
-    with nogil:
-        for i in range(n):
-            add_scaled(A + i * n, weight * x[i], x, n)
-
-
-def unfold_pairs(cnp.ndarray pairs not None, Py_ssize_t width):
+def unfold_pairs(cnp.ndarray pairs not None, Py_ssize_t n_scores):
     """The symmetric matrix whose blocks (k, l), for k ≤ l, have these upper triangles."""
-    cdef Py_ssize_t size = len(pairs.T), n = size * width, k, other, strip, i, j
-    cdef const double *triangle = doubles(pairs, width * (width + 1) // 2 * size * size)
+    cdef Py_ssize_t size = len(pairs.T), n = size * n_scores, k, other, strip, i, j
+    cdef const double *triangle = doubles(pairs, n_scores * (n_scores + 1) // 2 * size * size)
     matrix = np.empty((n, n))
     cdef double *out = doubles(matrix, n * n)
     cdef double *block
     cdef double *twin
     with nogil:
-        for k in range(width):
-            for other in range(k, width):
+        for k in range(n_scores):
+            for other in range(k, n_scores):
                 block, twin = out + (k * n + other) * size, out + (other * n + k) * size
                 for strip from 0 <= strip < size by 16:  # In strips, to stay in cache.
                     for j in range(strip, size):

@@ -2,6 +2,6 @@ from typing import Any
 
 import numpy as np
 
-from .loss import Rows
+from .rows import Rows
 
 def read_plain(X: Any, y: Any, coef: Any, intercept: Any) -> tuple[Rows, np.ndarray] | None: ...

@@ -2,8 +2,9 @@
 
 cimport numpy as cnp
 
-from .loss cimport Rows
-from .storage cimport Storage, doubles
+from .rows cimport Rows
+from .memory cimport doubles
+from .storage cimport Storage
 
 from .labels import copy_indices
 
@@ -32,26 +33,26 @@ def read_plain(X, y, coef, intercept):
         return None
     cdef int last = cnp.PyArray_NDIM(coef) - 1
     cdef Py_ssize_t n = cnp.PyArray_DIM(X, 0), p = cnp.PyArray_DIM(X, 1), j, k
-    cdef Py_ssize_t width = cnp.PyArray_DIM(coef, 0) if last else 1
+    cdef Py_ssize_t n_scores = cnp.PyArray_DIM(coef, 0) if last else 1
     cdef bint is_shared = isinstance(intercept, float)
     if not (
-        width and cnp.PyArray_DIM(coef, last) == p and cnp.PyArray_DIM(y, 0) == n
-        and (is_shared or is_floats(intercept, 1) and cnp.PyArray_DIM(intercept, 0) == width)
+        n_scores and cnp.PyArray_DIM(coef, last) == p and cnp.PyArray_DIM(y, 0) == n
+        and (is_shared or is_floats(intercept, 1) and cnp.PyArray_DIM(intercept, 0) == n_scores)
     ):
         return None
     labels, bits, _ = copy_indices(y)
-    if bits < 0 or bits >= max(width, 2) and labels.max() >= max(width, 2):
+    if bits < 0 or bits >= max(n_scores, 2) and labels.max() >= max(n_scores, 2):
         return None
 
-    cdef cnp.npy_intp[2] shape = [1 + p, width]
+    cdef cnp.npy_intp[2] shape = [1 + p, n_scores]
     theta = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
-    cdef double *values = doubles(theta, (1 + p) * width)
+    cdef double *values = doubles(theta, (1 + p) * n_scores)
     cdef cnp.npy_intp *strides = cnp.PyArray_STRIDES(coef)
-    for k in range(width):
+    for k in range(n_scores):
         if is_shared:
             values[k] = intercept
         else:
             values[k] = item(intercept, k * cnp.PyArray_STRIDE(intercept, 0))
         for j in range(p):
-            values[(1 + j) * width + k] = item(coef, k * strides[0] + j * strides[last])
-    return Rows(Storage(n, (X,)), width, labels, None, None, None), theta
+            values[(1 + j) * n_scores + k] = item(coef, k * strides[0] + j * strides[last])
+    return Rows(Storage(n, (X,)), n_scores, labels, None, None, None), theta

@@ -4,6 +4,8 @@ cimport numpy as cnp
 from libc.math cimport isfinite
 from libc.string cimport memset
 
+from .memory cimport Scratch, buffer_of, doubles, open_scratch, release
+from .pool cimport account
 from .reader cimport (
     Coefficients,
     Reader,
@@ -16,7 +18,6 @@ from .reader cimport (
     read_block,
     write_scores,
 )
-from .runtime cimport Scratch, account, open_scratch, release
 from .simd cimport (
     FL_LOG_SIGMOID,
     FL_LOG_SOFTMAX,
@@ -30,7 +31,7 @@ from .simd cimport (
     padded,
     primitives,
 )
-from .storage cimport Matrix, Storage, buffer_of, doubles
+from .storage cimport Matrix, Storage
 
 cnp.import_array()
 
@@ -43,35 +44,35 @@ cpdef enum Output:
 
 
 cdef void write_classes(
-    const double *z, Py_ssize_t width, Py_ssize_t rows, Py_ssize_t ld, cnp.npy_intp *out
+    const double *z, Py_ssize_t n_scores, Py_ssize_t rows, Py_ssize_t ld, cnp.npy_intp *out
 ) noexcept nogil:
     cdef Py_ssize_t r, k, best
     cdef double top
     for r in range(rows):
-        best, top = width == 1 and z[r] > 0, z[r]
-        for k in range(1, width):
+        best, top = n_scores == 1 and z[r] > 0, z[r]
+        for k in range(1, n_scores):
             best = k if z[k * ld + r] > top else best
             top = max(top, z[k * ld + r])
         out[r] = best
 
 
 cdef void write_block(
-    Reader *reader, double *z, Py_ssize_t width, Output kind, void *out
+    Reader *reader, double *z, Py_ssize_t n_scores, Output kind, void *out
 ) noexcept nogil:
     cdef const fl_primitives *ops = reader.ops
     cdef Py_ssize_t rows = reader.rows, ld = reader.ld, r, k
-    cdef fl_matrix scores = matrix_of(z, width, rows, ld)
+    cdef fl_matrix scores = matrix_of(z, n_scores, rows, ld)
     cdef bint linked = kind == PROBABILITIES or kind == LOG_PROBABILITIES
-    cdef double *to = <double *>out + reader.first * (2 if linked and width == 1 else width)
+    cdef double *to = <double *>out + reader.first * (2 if linked and n_scores == 1 else n_scores)
     if kind == CLASSES:
-        write_classes(z, width, rows, ld, <cnp.npy_intp *>out + reader.first)
-    elif linked and width == 1:
+        write_classes(z, n_scores, rows, ld, <cnp.npy_intp *>out + reader.first)
+    elif linked and n_scores == 1:
         for r in range(rows):
             z[rows + r] = -z[r]
         ops.map(FL_SIGMOID if kind == PROBABILITIES else FL_LOG_SIGMOID, z, 2 * rows, z)
         for r in range(rows):
             to[2 * r], to[2 * r + 1] = z[rows + r], z[r]
-    elif width == 1:
+    elif n_scores == 1:
         load_doubles(ops, z, 1, rows, 0, 1, to, 0)
     else:
         if linked:
@@ -79,8 +80,8 @@ cdef void write_block(
                 FL_SOFTMAX if kind == PROBABILITIES else FL_LOG_SOFTMAX, &scores, z, ld
             )
         for r in range(rows):
-            for k in range(width):
-                to[r * width + k] = z[k * ld + r]
+            for k in range(n_scores):
+                to[r * n_scores + k] = z[k * ld + r]
 
 
 cdef bint all_finite(const double *z, Py_ssize_t n) noexcept nogil:
@@ -103,26 +104,26 @@ def predict_few(X, coef, intercept, int kind):
     if not (is_plain(X, 2) and is_plain(coef, 2) and is_plain(intercept, 1)):
         return None
     cdef Py_ssize_t rows = cnp.PyArray_DIM(X, 0), columns = cnp.PyArray_DIM(X, 1)
-    cdef Py_ssize_t width = cnp.PyArray_DIM(coef, 0), ld = padded(rows)
+    cdef Py_ssize_t n_scores = cnp.PyArray_DIM(coef, 0), ld = padded(rows)
     if not (
-        0 < ld * width and ld * max(width, 2) <= FEW and rows * columns * width <= 25 * FEW
-        and cnp.PyArray_DIM(coef, 1) == columns and cnp.PyArray_DIM(intercept, 0) == width
+        0 < ld * n_scores and ld * max(n_scores, 2) <= FEW and rows * columns * n_scores <= 25 * FEW
+        and cnp.PyArray_DIM(coef, 1) == columns and cnp.PyArray_DIM(intercept, 0) == n_scores
     ):
         return None
     cdef double z[FEW]
     cdef Reader reader
     cdef fl_matrix lines = matrix_of(cnp.PyArray_DATA(X), rows, columns, columns)
     reader.ops, reader.first, reader.rows, reader.ld = primitives(False), 0, rows, ld
-    load_doubles(reader.ops, <double *>cnp.PyArray_DATA(intercept), width, ld, 1, 0, z, ld)
-    reader.ops.dots(width, cnp.PyArray_DATA(coef), columns, &lines, fl_sum(&z[0], ld, True))
-    if not all_finite(z, ld * width):
+    load_doubles(reader.ops, <double *>cnp.PyArray_DATA(intercept), n_scores, ld, 1, 0, z, ld)
+    reader.ops.dots(n_scores, cnp.PyArray_DATA(coef), columns, &lines, fl_sum(&z[0], ld, True))
+    if not all_finite(z, ld * n_scores):
         return None
-    cdef cnp.npy_intp[2] shape = [rows, width if kind == SCORES else max(width, 2)]
+    cdef cnp.npy_intp[2] shape = [rows, n_scores if kind == SCORES else max(n_scores, 2)]
     if kind == CLASSES:
         out = cnp.PyArray_EMPTY(1, shape, cnp.NPY_INTP, False)
     else:
         out = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, False)
-    write_block(&reader, z, width, <Output>kind, cnp.PyArray_DATA(out))
+    write_block(&reader, z, n_scores, <Output>kind, cnp.PyArray_DATA(out))
     return out
 
 
@@ -134,15 +135,15 @@ def predict(
     cdef const Matrix *X = &design.matrix
     if theta.ndim != 2 or theta.shape[1] < 1 or not 0 <= start <= stop <= X.rows:
         raise ValueError("The coefficients or the rows do not fit X.")
-    cdef Py_ssize_t width = theta.shape[1]
-    cdef const double *values = doubles(theta, (1 + X.columns) * width)
-    cdef const double *offsets = doubles(offset, X.rows * width)
+    cdef Py_ssize_t n_scores = theta.shape[1]
+    cdef const double *values = doubles(theta, (1 + X.columns) * n_scores)
+    cdef const double *offsets = doubles(offset, X.rows * n_scores)
     cdef void *result
     if kind == CLASSES:
         result = buffer_of(out, cnp.NPY_INTP, X.rows)
     else:
         linked = kind == PROBABILITIES or kind == LOG_PROBABILITIES
-        result = doubles(out, X.rows * max(width, 1 + linked))
+        result = doubles(out, X.rows * max(n_scores, 1 + linked))
     cdef Scratch scratch
     cdef Reader reader
     cdef Coefficients coef
@@ -152,18 +153,18 @@ def predict(
     open_scratch(&scratch)
     try:
         with nogil:
-            open_reader(&reader, &scratch, X, stop - start, width, False, False)
-            pack(&coef, &reader, &scratch, values, width)
+            open_reader(&reader, &scratch, X, stop - start, n_scores, False, False)
+            pack(&coef, &reader, &scratch, values, n_scores)
             coef.is_zero = False
-            z = <double *>allocate_lines(&reader, &scratch, max(width, 2))
+            z = <double *>allocate_lines(&reader, &scratch, max(n_scores, 2))
             while start < stop:
                 read_block(&reader, start, stop)
                 write_scores(&reader, &coef, kind == SQUARED_SCORES, z)
                 prefetch_rest(&reader)
-                add_offset(&reader, offsets, width, z)
+                add_offset(&reader, offsets, n_scores, z)
                 finite &= all_finite(z, reader.rows)  # A bad cell spoils every class's score.
-                write_block(&reader, z, width, kind, result)
-                account(&scratch, reader.rows * flops_per_row(X, width))
+                write_block(&reader, z, n_scores, kind, result)
+                account(reader.rows * flops_per_row(X, n_scores))
                 start += reader.rows
     finally:
         release(&scratch)

@@ -1,4 +1,4 @@
-from .runtime cimport Scratch
+from .memory cimport Scratch
 from .simd cimport fl_matrix, fl_primitives
 from .storage cimport Matrix
 
@@ -16,22 +16,22 @@ cdef struct Reader:
     char *scratch_lines
 
 cdef struct Coefficients:
-    # A (1 + columns, width) array, and its dense part packed class by class for the products.
+    # A (1 + columns, n_scores) array, and its dense part packed class by class for the products.
     const double *values
     char *packed
     bint is_zero  # Beside the intercepts. X is then not read, so a NaN in it does not show.
-    Py_ssize_t width
+    Py_ssize_t n_scores
 
 cdef struct Totals:
-    # A (1 + columns, width) sum. Its dense part gathers class by class until `flush`.
+    # A (1 + columns, n_scores) sum. Its dense part gathers class by class until `flush`.
     double *values
     double *pending
-    Py_ssize_t width
+    Py_ssize_t n_scores
 
 
 cdef int open_reader(
-    Reader *reader, Scratch *scratch, const Matrix *X, Py_ssize_t rows, Py_ssize_t width,
-    bint single, bint for_gram,
+    Reader *reader, Scratch *scratch, const Matrix *X, Py_ssize_t rows, Py_ssize_t n_scores,
+    bint use_float32, bint for_gram,
 ) except -1 nogil
 cdef void *allocate_lines(Reader *reader, Scratch *scratch, Py_ssize_t lines) except NULL nogil
 cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept nogil
@@ -39,17 +39,17 @@ cdef void prefetch_rest(Reader *reader) noexcept nogil
 cdef void load_weights(Reader *reader, const double *weights, void *out) noexcept nogil
 
 cdef int pack(
-    Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t width
+    Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t n_scores
 ) except -1 nogil
 cdef void write_scores(
     Reader *reader, const Coefficients *coef, bint squared, void *scores
 ) noexcept nogil
 cdef void add_offset(
-    Reader *reader, const double *offset, Py_ssize_t width, void *scores
+    Reader *reader, const double *offset, Py_ssize_t n_scores, void *scores
 ) noexcept nogil
 
 cdef int open_totals(
-    Totals *totals, Reader *reader, Scratch *scratch, double *values, Py_ssize_t width
+    Totals *totals, Reader *reader, Scratch *scratch, double *values, Py_ssize_t n_scores
 ) except -1 nogil
 cdef void add_totals(
     Reader *reader, const void *factors, bint squared, Totals *totals
@@ -59,9 +59,9 @@ cdef void flush(Reader *reader, Totals *totals) noexcept nogil
 cdef void add_gram(Reader *reader, const void *weights, double *gram) noexcept nogil
 
 
-cdef inline double flops_per_row(const Matrix *X, Py_ssize_t width) noexcept nogil:
+cdef inline double flops_per_row(const Matrix *X, Py_ssize_t n_scores) noexcept nogil:
     """A rough measure for `account`, in which a sparse entry counts as many dense ones."""
-    return (4.0 * X.dense + 20 * X.entries_per_row + 100) * width
+    return (4.0 * X.dense + 20 * X.entries_per_row + 100) * n_scores
 
 
 cdef inline char *line_at(Reader *reader, const void *lines, Py_ssize_t k) noexcept nogil:

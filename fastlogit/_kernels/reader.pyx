@@ -4,7 +4,7 @@ from libc.stdint cimport uintptr_t
 from libc.stdlib cimport labs
 from libc.string cimport memset
 
-from .runtime cimport allocate, allocate_doubles
+from .memory cimport allocate, allocate_doubles
 from .simd cimport (
     FL_GRAM_LINES,
     FL_PAD,
@@ -20,28 +20,28 @@ cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void *)
 
 
-cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t width, bint for_gram) noexcept nogil:
+cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t n_scores, bint for_gram) noexcept nogil:
     """Enough rows to spread a product's fixed costs, and few enough to stay in cache."""
     cdef Py_ssize_t size = reader.ops.item_size, row_bytes = max(1, reader.X.dense * size), rows
     if for_gram:
         rows = 1024 // size
     elif reader.by_column:
         rows = max(512 // size, min(128 * 1024 // row_bytes, 2048 // size, 256))
-    elif width == 1:
+    elif n_scores == 1:
         rows = min(12 * 1024 // row_bytes, 256)
     elif row_bytes > 32 * 1024:
         rows = FL_PAD
     else:
         rows = max(256 // size, min(24 * 1024 // row_bytes, 256))
-    return padded(max(1, min(rows, 32 * 1024 // width)))
+    return padded(max(1, min(rows, 32 * 1024 // n_scores)))
 
 
 cdef int open_reader(
-    Reader *reader, Scratch *scratch, const Matrix *X, Py_ssize_t rows, Py_ssize_t width,
-    bint single, bint for_gram,
+    Reader *reader, Scratch *scratch, const Matrix *X, Py_ssize_t rows, Py_ssize_t n_scores,
+    bint use_float32, bint for_gram,
 ) except -1 nogil:
-    """Prepares to read up to `rows` rows, for products with `width` classes."""
-    cdef const fl_primitives *ops = primitives(single and X.columns == X.dense)
+    """Prepares to read up to `rows` rows, for products with `n_scores` classes."""
+    cdef const fl_primitives *ops = primitives(use_float32 and X.columns == X.dense)
     cdef const fl_source *panel = X.panels
     cdef Py_ssize_t size = ops.item_size
     cdef double one = 1
@@ -56,10 +56,14 @@ cdef int open_reader(
             and (reader.from_rows or not for_gram)
         )
     # Short rows leave lanes empty, so it pays to turn them into columns.
-    cdef bint is_narrow = X.dense * size <= 24 * (1 + min(width, 20))
+    cdef bint is_narrow = X.dense * size <= 24 * (1 + min(n_scores, 20))
     reader.by_column = for_gram or not reader.from_rows or is_narrow
-    cdef Py_ssize_t usual = block_rows(reader, width, for_gram)
-    reader.capacity = padded(max(1, rows)) if rows <= usual * (1 + for_gram) else usual
+    cdef Py_ssize_t usual = block_rows(reader, n_scores, for_gram)
+    # A small problem's Hessians all come from one block, which is converted once.
+    cdef bint is_whole = rows <= usual or for_gram and (
+        rows <= 2 * usual or rows * (4 + X.dense + 4 * n_scores) * size <= 128 * 1024
+    )
+    reader.capacity = padded(max(1, rows)) if is_whole else usual
     reader.first = -1
     reader.ld = reader.capacity + FL_PAD * (reader.capacity % 64 == 0)  # Spread over cache sets.
 
@@ -162,20 +166,21 @@ cdef void load_weights(Reader *reader, const double *weights, void *out) noexcep
 
 
 cdef int pack(
-    Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t width
+    Coefficients *coef, Reader *reader, Scratch *scratch, const double *values, Py_ssize_t n_scores
 ) except -1 nogil:
     """`coef.packed` is allocated where it is NULL, and otherwise reused."""
     cdef Py_ssize_t dense = reader.X.dense, i
-    coef.values, coef.width = values, width
+    coef.values, coef.n_scores = values, n_scores
     coef.is_zero = True
     if values != NULL:
-        for i in range(width, (1 + reader.X.columns) * width):
+        for i in range(n_scores, (1 + reader.X.columns) * n_scores):
             if values[i] != 0:
                 coef.is_zero = False
                 break
         if coef.packed == NULL:
-            coef.packed = <char *>allocate(scratch, width * padded(dense) * reader.ops.item_size)
-        load_doubles(reader.ops, values + width, width, dense, 1, width, coef.packed, padded(dense))
+            coef.packed = <char *>allocate(scratch, n_scores * padded(dense) * reader.ops.item_size)
+        load_doubles(reader.ops, values + n_scores, n_scores, dense, 1, n_scores, coef.packed,
+                     padded(dense))
     return 0
 
 
@@ -185,45 +190,45 @@ cdef void write_scores(
     """scores[k][r] = intercept[k] + x[first + r] · coef[:, k]"""
     cdef const Matrix *X = reader.X
     cdef const fl_primitives *ops = reader.ops
-    cdef Py_ssize_t width = coef.width
+    cdef Py_ssize_t n_scores = coef.n_scores
     cdef fl_matrix dense = reader.dense
     cdef fl_sum out = fl_sum(scores, reader.ld, False)
-    load_doubles(ops, coef.values, width, padded(reader.rows), 1, 0, scores, reader.ld)
+    load_doubles(ops, coef.values, n_scores, padded(reader.rows), 1, 0, scores, reader.ld)
     if coef.is_zero:
         return
     if X.dense:
         dense.squared = squared
         if reader.by_column:
-            ops.combine(width, coef.packed, padded(X.dense), &dense, out)
+            ops.combine(n_scores, coef.packed, padded(X.dense), &dense, out)
         else:
-            ops.dots(width, coef.packed, padded(X.dense), &dense, out)
+            ops.dots(n_scores, coef.packed, padded(X.dense), &dense, out)
         move_prefetch_on(reader)
     if X.columns > X.dense:
         ops.sparse_scores(
-            &X.sparse, reader.first, reader.rows, squared, coef.values + (1 + X.dense) * width,
-            width, <double *>scores, reader.ld,
+            &X.sparse, reader.first, reader.rows, squared, coef.values + (1 + X.dense) * n_scores,
+            n_scores, <double *>scores, reader.ld,
         )
 
 
 cdef void add_offset(
-    Reader *reader, const double *offset, Py_ssize_t width, void *scores
+    Reader *reader, const double *offset, Py_ssize_t n_scores, void *scores
 ) noexcept nogil:
     """scores[k][r] += offset[first + r][k], unless `offset` is NULL."""
     cdef const fl_primitives *ops = reader.ops
     cdef Py_ssize_t k
-    for k in range(width if offset else 0):
-        load_doubles(ops, offset + reader.first * width + k, 1, reader.rows, 0, width,
+    for k in range(n_scores if offset else 0):
+        load_doubles(ops, offset + reader.first * n_scores + k, 1, reader.rows, 0, n_scores,
                      reader.scratch_lines, 0)
         ops.add_scaled(line_at(reader, scores, k), 1, reader.scratch_lines, reader.rows)
 
 
 cdef int open_totals(
-    Totals *totals, Reader *reader, Scratch *scratch, double *values, Py_ssize_t width
+    Totals *totals, Reader *reader, Scratch *scratch, double *values, Py_ssize_t n_scores
 ) except -1 nogil:
     """`totals.pending` is allocated where it is NULL, and otherwise reused."""
-    totals.values, totals.width = values, width
+    totals.values, totals.n_scores = values, n_scores
     if values != NULL and totals.pending == NULL:
-        totals.pending = allocate_doubles(scratch, width * padded(reader.X.dense))
+        totals.pending = allocate_doubles(scratch, n_scores * padded(reader.X.dense))
     return 0
 
 
@@ -233,34 +238,34 @@ cdef void add_totals(
     """totals[j][k] += Σ_r factors[k][r] * x[first + r][j], where x starts with a 1."""
     cdef const Matrix *X = reader.X
     cdef const fl_primitives *ops = reader.ops
-    cdef Py_ssize_t width = totals.width
-    cdef fl_matrix lines = matrix_of(factors, width, reader.rows, reader.ld)
+    cdef Py_ssize_t n_scores = totals.n_scores
+    cdef fl_matrix lines = matrix_of(factors, n_scores, reader.rows, reader.ld)
     cdef fl_sum out = fl_sum(totals.pending, padded(X.dense), True)
-    if width == 1:
+    if n_scores == 1:
         totals.values[0] += ops.dot(reader.column_tile, factors, reader.rows)
     else:
         ops.dots(1, reader.column_tile, 0, &lines, fl_sum(totals.values, 0, True))
     if X.dense:
         reader.dense.squared = squared
         if reader.by_column:
-            ops.dots(width, factors, reader.ld, &reader.dense, out)
+            ops.dots(n_scores, factors, reader.ld, &reader.dense, out)
         else:
-            ops.combine(width, factors, reader.ld, &reader.dense, out)
+            ops.combine(n_scores, factors, reader.ld, &reader.dense, out)
         move_prefetch_on(reader)
     if X.columns > X.dense:
         ops.sparse_sums(
-            &X.sparse, reader.first, reader.rows, squared, <const double *>factors, width,
-            reader.ld, totals.values + (1 + X.dense) * width,
+            &X.sparse, reader.first, reader.rows, squared, <const double *>factors, n_scores,
+            reader.ld, totals.values + (1 + X.dense) * n_scores,
         )
 
 
 cdef void flush(Reader *reader, Totals *totals) noexcept nogil:
-    cdef Py_ssize_t width = totals.width, dense = reader.X.dense, j, k
+    cdef Py_ssize_t n_scores = totals.n_scores, dense = reader.X.dense, j, k
     if totals.values != NULL:
         for j in range(dense):
-            for k in range(width):
-                totals.values[(1 + j) * width + k] += totals.pending[k * padded(dense) + j]
-        memset(totals.pending, 0, width * padded(dense) * sizeof(double))
+            for k in range(n_scores):
+                totals.values[(1 + j) * n_scores + k] += totals.pending[k * padded(dense) + j]
+        memset(totals.pending, 0, n_scores * padded(dense) * sizeof(double))
 
 
 cdef void add_gram(Reader *reader, const void *weights, double *gram) noexcept nogil:

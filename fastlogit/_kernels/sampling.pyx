@@ -5,7 +5,7 @@ import numpy as np
 cimport numpy as cnp
 from libc.stdint cimport int32_t, uint32_t
 
-from .storage cimport buffer_of, doubles
+from .memory cimport buffer_of, doubles
 
 cnp.import_array()
 

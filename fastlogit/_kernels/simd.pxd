@@ -47,6 +47,9 @@ cdef extern from "primitives.h" nogil:
         void *residuals
         void *curvature
 
+    ctypedef struct fl_shift:
+        double divergence, movement
+
     ctypedef struct fl_primitives:
         size_t item_size
         fl_type type
@@ -65,7 +68,7 @@ cdef extern from "primitives.h" nogil:
         void (*sparse_gram)(const fl_sparse *, Py_ssize_t, Py_ssize_t, const double *, double *,
                             Py_ssize_t) nogil
         double (*link)(const fl_block *) nogil
-        double (*respond)(const fl_block *, void *) nogil
+        fl_shift (*apply_score_hessian)(const fl_block *, double, void *) nogil
         void (*cross_curvature)(const fl_block *, Py_ssize_t, Py_ssize_t, void *) nogil
         void (*map)(fl_function, const void *, Py_ssize_t, void *) nogil
         void (*normalise_across)(fl_normaliser, const fl_matrix *, void *, Py_ssize_t) nogil
@@ -79,7 +82,7 @@ cdef extern from "primitives.h" nogil:
     int fl_supported(fl_instruction_set *)
 
 
-cdef const fl_primitives *primitives(bint single) noexcept nogil
+cdef const fl_primitives *primitives(bint use_float32) noexcept nogil
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t n) noexcept nogil:

@@ -7,8 +7,8 @@ cdef int count = fl_supported(supported)
 cdef fl_instruction_set *chosen = &supported[count - 1]
 
 
-cdef const fl_primitives *primitives(bint single) noexcept nogil:
-    return chosen.float32 if single else chosen.float64
+cdef const fl_primitives *primitives(bint use_float32) noexcept nogil:
+    return chosen.float32 if use_float32 else chosen.float64
 
 
 def available():

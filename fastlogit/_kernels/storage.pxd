@@ -5,7 +5,7 @@ from .simd cimport fl_source, fl_sparse
 
 cdef struct Matrix:
     # The dense columns come first, in panels side by side, and the sparse ones follow.
-    Py_ssize_t rows, columns, dense, n_panels
+    Py_ssize_t rows, columns, dense, n_panels, row_bytes
     fl_source *panels  # Each line is a column.
     const double *centre  # The kernels see (x - centre) * scale. NULL leaves x as it is.
     const double *scale
@@ -20,19 +20,24 @@ cdef class Storage:
 
 
 cdef fl_source columns_of(cnp.ndarray array) except *
-cdef void *buffer_of(object array, int type_number, Py_ssize_t size) except? NULL
-cdef bint find_frame(
-    const Matrix *X, Py_ssize_t start, Py_ssize_t stop, bint centring, double *centre,
-    double *scale, bint *moderate,
+cdef bint find_transform(
+    const Matrix *X, const double *weights, Py_ssize_t start, Py_ssize_t stop, bint centring,
+    double *centre, double *scale, bint *moderate,
 ) noexcept nogil
-
-
-cdef inline double *doubles(object array, Py_ssize_t size) except? NULL:
-    return <double *>buffer_of(array, cnp.NPY_FLOAT64, size)
 
 
 cdef inline int64_t integer_at(const void *array, bint wide, Py_ssize_t i) noexcept nogil:
     return (<const int64_t *>array)[i] if wide else (<const int32_t *>array)[i]
+
+
+cdef inline Py_ssize_t row_start(const fl_sparse *x, Py_ssize_t row) noexcept nogil:
+    return integer_at(x.starts, x.wide_starts, row) if x.starts else row * x.per_row
+
+
+cdef inline double value_at(const fl_sparse *x, Py_ssize_t entry) noexcept nogil:
+    if x.values == NULL:
+        return 1
+    return (<const double *>x.values)[entry] if x.wide_values else (<const float *>x.values)[entry]
 
 
 cdef inline int check_range(Storage design, Py_ssize_t start, Py_ssize_t stop) except -1:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport fabs, frexp, isfinite, ldexp
+from libc.math cimport INFINITY, fabs, frexp, ldexp
 from libc.stdint cimport INT32_MAX, uint32_t, uint64_t
 
+from .memory cimport buffer_of, doubles
 from .simd cimport (
     FL_BOOL,
     FL_FLOAT16,
@@ -21,6 +22,9 @@ cnp.import_array()
 cdef enum:
     PROBES = 16  # Rows that decide a column's centre and scale.
     PROBED_COLUMNS = 64
+
+cdef struct Range:
+    double low, next_low, high, next_high
 
 ctypedef fused index:
     uint32_t
@@ -55,32 +59,51 @@ cdef fl_source columns_of(cnp.ndarray array) except *:
     )
 
 
-cdef void *buffer_of(object array, int type_number, Py_ssize_t size) except? NULL:
-    """The memory of a contiguous array of exactly this type and size; NULL for None."""
-    if array is None:
-        return NULL
-    if not (
-        cnp.PyArray_Check(array)
-        and cnp.PyArray_EquivTypenums(cnp.PyArray_TYPE(array), type_number)
-        and cnp.PyArray_ISCARRAY_RO(array)
-        and cnp.PyArray_SIZE(array) == size
-    ):
-        raise ValueError(f"A kernel expected a contiguous array of {size} items.")
-    return cnp.PyArray_DATA(array)
-
-
-cdef bint find_frame(
-    const Matrix *X, Py_ssize_t start, Py_ssize_t stop, bint centring, double *centre,
-    double *scale, bint *moderate,
+cdef Py_ssize_t probe_rows(
+    const double *weights, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t *rows
 ) noexcept nogil:
-    """Finds the columns that would lose digits or overflow as they are, from a few rows.
+    """Up to PROBES rows that have weight, spread evenly."""
+    cdef Py_ssize_t weighted = stop - start, seen = 0, count = 0, row, i
+    if weights == NULL:
+        for i in range(min(PROBES, weighted)):
+            rows[i] = start + (weighted - 1) * i // max(1, min(PROBES, weighted) - 1)
+        return min(PROBES, weighted)
+    for row in range(start, stop):
+        weighted -= not weights[row] > 0
+    for row in range(start, stop):
+        if weights[row] > 0:
+            if seen * PROBES >= count * weighted:
+                rows[count], count = row, count + 1
+            seen += 1
+    return count
+
+
+cdef inline void observe(Range *seen, double value) noexcept nogil:
+    seen.next_low, seen.low = min(seen.next_low, max(seen.low, value)), min(seen.low, value)
+    seen.next_high, seen.high = max(seen.next_high, min(seen.high, value)), max(seen.high, value)
+
+
+cdef inline double centre_of(const Range *seen) noexcept nogil:
+    """Zero unless the values are far from it beside their spread, one stray value aside."""
+    cdef double spread = seen.next_high - seen.next_low
+    if 5 * (seen.high - seen.low) < max(fabs(seen.low), fabs(seen.high)) < INFINITY:
+        return seen.low + (seen.high - seen.low) / 2
+    return seen.next_low + spread / 2 if 0 < 1000 * spread < fabs(seen.next_low) else 0
+
+
+cdef bint find_transform(
+    const Matrix *X, const double *weights, Py_ssize_t start, Py_ssize_t stop, bint centring,
+    double *centre, double *scale, bint *moderate,
+) noexcept nogil:
+    """Finds the dense columns that would lose digits or overflow as they are, from a few rows.
 
     Returns whether there are any. `moderate` tells whether float32 has the range for the rest.
     """
     cdef double values[PROBED_COLUMNS]
-    cdef double low[PROBED_COLUMNS]
-    cdef double high[PROBED_COLUMNS]
-    cdef Py_ssize_t probes = min(PROBES, stop - start), column = 0, panel, first, n, i, j, row
+    cdef Range seen[PROBED_COLUMNS]
+    cdef Py_ssize_t rows[PROBES]
+    cdef Py_ssize_t probes = probe_rows(weights, start, stop, rows)
+    cdef Py_ssize_t column = 0, panel, first, n, i, j
     cdef const fl_source *source
     cdef fl_source run
     cdef double size
@@ -91,30 +114,55 @@ cdef bint find_frame(
         source = &X.panels[panel]
         for first from 0 <= first < source.lines by PROBED_COLUMNS:
             n = min(PROBED_COLUMNS, source.lines - first)
+            for j in range(n):
+                seen[j] = Range(INFINITY, INFINITY, -INFINITY, -INFINITY)
             for i in range(probes):
-                row = start + (stop - start - 1) * i // max(1, probes - 1)
                 run = fl_source(
-                    source.data + first * source.line_stride + row * source.item_stride,
+                    source.data + first * source.line_stride + rows[i] * source.item_stride,
                     source.type, source.swapped_size, 1, n, 0, source.line_stride,
                 )
                 primitives(False).convert(&run, NULL, NULL, False, values, 0)
                 for j in range(n):
-                    low[j] = values[j] if i == 0 else min(low[j], values[j])
-                    high[j] = values[j] if i == 0 else max(high[j], values[j])
+                    observe(&seen[j], values[j])
             for j in range(n):
-                centre[column], scale[column] = 0, 1
-                size = max(fabs(low[j]), fabs(high[j]))
-                if centring and 5 * (high[j] - low[j]) < size and isfinite(size):
-                    centre[column] = low[j] + (high[j] - low[j]) / 2
-                    needed = True
+                centre[column], scale[column] = centre_of(&seen[j]) if centring else 0, 1
+                size = max(fabs(seen[j].low), fabs(seen[j].high))
                 if 1e60 < size < 1e308 or 1e-300 < size < 1e-60:
                     frexp(size, &exponent)
                     scale[column] = ldexp(1, -exponent)
-                    needed = True
                 elif size > 1e10 or 0 < size < 1e-8:
                     moderate[0] = False
+                needed |= centre[column] != 0 or scale[column] != 1
                 column += 1
     return needed
+
+
+cdef dict find_sparse_centres(const Matrix *X, const double *weights):
+    """{column: centre} for the sparse columns that are as good as full, and far from zero."""
+    cdef Py_ssize_t rows[PROBES]
+    cdef Py_ssize_t probes = probe_rows(weights, 0, X.rows, rows), i, entry
+    cdef const fl_sparse *x = &X.sparse
+    cdef Range seen
+    cdef double centre
+    found = {}
+    for i in range(probes if x.values else 0):
+        for entry in range(row_start(x, rows[i]), row_start(x, rows[i] + 1)):
+            column = integer_at(x.indices, x.wide_indices, entry)
+            if i < 2 or column in found:
+                found.setdefault(column, []).append(value_at(x, entry))
+        if i:
+            found = {column: values for column, values in found.items() if len(values) >= i}
+        if i and not found:
+            break
+    centres = {}
+    for column, values in found.items():
+        seen = Range(INFINITY, INFINITY, -INFINITY, -INFINITY)
+        for value in values + [0] * (len(values) < probes):
+            observe(&seen, value)
+        centre = centre_of(&seen)
+        if centre and not seen.low == seen.high == 1:  # An indicator loses no digits.
+            centres[column] = centre
+    return centres
 
 
 cdef bint all_below(const index *values, Py_ssize_t n, Py_ssize_t limit) noexcept nogil:
@@ -161,6 +209,7 @@ cdef class Storage:
                 raise ValueError(f"X has columns of {rows} and of {X.panels[i].length} rows.")
             X.n_panels += 1
             X.dense += X.panels[i].lines
+            X.row_bytes += X.panels[i].lines * cnp.PyArray_ITEMSIZE(panels[i])
         X.columns = X.dense
         if sparse is not None:
             describe_sparse(X, rows, sparse[0], sparse[1], sparse[2], sparse[3])
@@ -186,27 +235,35 @@ cdef class Storage:
         """The average number of stored entries in a row of the sparse part."""
         return self.matrix.entries_per_row
 
-    def find_frame(self, bint centring):
-        """(centre, scale) for `set_frame`, and whether float32 has the range for the columns."""
-        cdef Py_ssize_t n = self.matrix.dense
+    @property
+    def row_bytes(self):
+        """The size of a row's dense part."""
+        return self.matrix.row_bytes
+
+    def find_transform(self, bint centring, weights=None):
+        """(centre, scale) of the dense columns, and whether float32 has the range for them."""
+        cdef Py_ssize_t n = self.matrix.dense, rows = self.matrix.rows
         cdef bint moderate
         centre, scale = np.empty(n), np.empty(n)
-        if find_frame(&self.matrix, 0, self.matrix.rows, centring, doubles(centre, n),
-                      doubles(scale, n), &moderate):
+        if find_transform(&self.matrix, doubles(weights, rows), 0, rows, centring,
+                          doubles(centre, n), doubles(scale, n), &moderate):
             return centre, scale, moderate
         return None, None, moderate
 
+    def find_sparse_centres(self, weights=None):
+        return find_sparse_centres(&self.matrix, doubles(weights, self.matrix.rows))
+
     def suits_float32(self):
         """Whether the dense columns keep their digits and their range in float32 as they are."""
-        centre, _, is_moderate = self.find_frame(True)
+        centre, _, is_moderate = self.find_transform(True)
         return is_moderate and centre is None
 
-    def set_frame(self, centre, scale):
+    def set_transform(self, centre, scale):
         """From now on the kernels see (x - centre) * scale in the dense columns."""
         cdef double *centres = doubles(centre, self.matrix.dense)
         cdef double *scales = doubles(scale, self.matrix.dense)
         if (centre is None) != (scale is None):
-            raise ValueError("A frame has both a centre and a scale.")
+            raise ValueError("A transform has both a centre and a scale.")
         self.centre, self.scale = centre, scale
         self.matrix.centre, self.matrix.scale = centres, scales
 

@@ -13,10 +13,9 @@ from .._data.matrices import refuse_values
 from .._data.schema import Schema
 from .._data.targets import class_totals
 from .._kernels.gram import gram
-from .._kernels.loss import Rows
-from .._kernels.recycling import Recycling
+from .._kernels.pool import map_reduce, shard_rows
+from .._kernels.rows import Rows
 from .._kernels.sampling import draw, expected_draws
-from .._kernels.threads import BRIEF, brief_shards, map_reduce, shard_rows
 from .costs import Shape
 from .evaluation import Evaluation, Request, Result, Sketch, Structure
 
@@ -35,26 +34,26 @@ class Batch(Rows):
         offset: np.ndarray | None = None,
         is_moderate: bool = False,
         threads: int | None = None,
-        width: int | None = None,
+        n_scores: int | None = None,
     ) -> None:
-        width = width or (1 if len(class_weights) == 2 else len(class_weights))
-        super().__init__(design, width, labels, shares, weights, offset)
+        n_scores = n_scores or (1 if len(class_weights) == 2 else len(class_weights))
+        super().__init__(design, n_scores, labels, shares, weights, offset)
         if weights is not None:
             is_moderate &= bool(1e-8 * len(weights) < class_weights.sum() < 1e8 * len(weights))
         self.class_weights, self.threads, self.is_moderate = class_weights, threads, is_moderate
         self.has_offset = offset is not None
-        self.is_single = is_moderate and design.is_single
+        self.is_float32 = is_moderate and design.is_float32
         self.shape = Shape(
             design.n_rows,
             design.n_columns,
             design.n_dense,
             design.row_bytes,
             design.entries_per_row,
-            width,
+            n_scores,
         )
 
     def arguments(self) -> dict[str, Any]:
-        names = "design class_weights labels shares weights offset is_moderate threads width"
+        names = "design class_weights labels shares weights offset is_moderate threads n_scores"
         return {name: getattr(self, name) for name in names.split()}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -64,7 +63,22 @@ class Batch(Rows):
         vars(self).update(state)  # Cython's own would refuse.
 
     def changed(self, **changes: Any) -> Batch:
-        return Batch(**self.arguments() | changes)
+        batch = Batch(**self.arguments() | changes)
+        batch.clusters = self.clusters if batch.shape.rows == self.shape.rows else None
+        return batch
+
+    def flat(self, **changes: Any) -> Batch:
+        """With one score and no offset, so that at zero every row's curvature is weight / 4."""
+        labels = np.zeros(self.shape.rows, np.int32)
+        return self.changed(labels=labels, shares=None, offset=None, n_scores=1, **changes)
+
+    def restricted(self, theta: np.ndarray | None, features: np.ndarray) -> Batch:
+        """The intercept and these features. Their scores under `theta` become the offset."""
+        offset = self.offset
+        if theta is not None:
+            offset = self.design.apply(theta, offset=offset, threads=self.threads)[0]
+        design = self.design.select(features[features > 0] - 1, self.threads)
+        return self.changed(design=design, offset=offset)
 
     def reweighted(self, factors: np.ndarray) -> Batch:
         weights = factors if self.weights is None else self.weights * factors
@@ -90,7 +104,19 @@ class Batch(Rows):
     def refuse(self, schema: Schema) -> NoReturn:
         refuse_values(self.design, schema)
 
+    def gathered(self) -> Batch:
+        return self
+
+    def map(self, function: Callable[..., Batch], *args: Any) -> Batch:
+        return function(self, *args)
+
     def sample(self, rows: int) -> Batch:
+        return self.take(*self._draw(rows))
+
+    def subset(self, rows: int) -> Batch:
+        return self.take(self._draw(rows)[0])
+
+    def _draw(self, rows: int) -> tuple[np.ndarray | slice, np.ndarray]:
         """Rare classes are drawn more often, because each of their rows tells more."""
         totals, n = self.class_weights, self.shape.rows
         if self.weights is None and self.design.is_row_major and 4 * totals.min() > totals.max():
@@ -98,8 +124,8 @@ class Batch(Rows):
             step = next(
                 k for k in count(max(n // rows, 2)) if all(k % d for d in range(2, min(k, 8)))
             )
-            return self.take(
-                slice(step // 2, None, step), np.full(len(range(step // 2, n, step)), float(step))
+            return slice(step // 2, None, step), np.full(
+                len(range(step // 2, n, step)), float(step)
             )
         if self.labels is None:
             totals = totals.sum(keepdims=True)
@@ -107,84 +133,85 @@ class Batch(Rows):
         rates = rows / portions.sum() / np.maximum(portions, 1e-150)
         importance = None
         if self.weights is not None:
-            mean = totals.sum() / self.shape.rows
+            mean = totals.sum() / n
             importance, rates = (self.weights / mean).astype(np.float32), rates * mean
-        return self.take(*draw(self.shape.rows, rates, self.labels, importance, rows))
+        return draw(n, rates, self.labels, importance, rows)
 
     def evaluate(
-        self, theta: np.ndarray, step: np.ndarray | None, request: Request, single: bool
+        self, theta: np.ndarray, step: np.ndarray | None, request: Request, use_float32: bool
     ) -> Evaluation:
         sketch = request.sketch
         if sketch is None or sketch.structure == Structure.DIAGONAL:
-            return self._read(theta, step, request, single)
+            return self._read(theta, step, request, use_float32)
         if sketch.structure == Structure.WHOLE and sketch.fraction >= 1:
-            if single or not sketch.single:
-                return self._read(theta, step, request, sketch.single, hessian=True)
+            if use_float32 or not (sketch.use_float32 and request.gradient):
+                return self._read(theta, step, request, sketch.use_float32, hessian=True)
             # The gradient needs more precision than the Hessian does.
-            result = self._read(theta, step, request, single)
-            result.hessian = self._hessian(theta, sketch.single)
+            result = self._read(theta, step, request, use_float32)
+            result.hessian = self.hessian(theta, sketch.use_float32)
             return result
 
-        n, blocks = self.shape.rows, self.width if sketch.structure == Structure.BLOCKS else 1
-        norm = np.eye(1, self.shape.size)[0] if sketch.norm is None else sketch.norm
+        n, blocks = self.shape.rows, self.n_scores if sketch.structure == Structure.BLOCKS else 1
+        norm = np.eye(1, self.shape.n_features)[0] if sketch.norm is None else sketch.norm
         norms, importance = np.empty(n), np.zeros((blocks, n), np.float32)
-        result = self._read(theta, step, request, single, survey=(norm, norms, importance))
+        result = self._read(theta, step, request, use_float32, survey=(norm, norms, importance))
         if sketch.structure == Structure.WHOLE:
             sample = self.take(*_draw_important(importance[0], sketch))
-            result.hessian = sample._hessian(theta, sketch.single)
+            result.hessian = sample.hessian(theta, sketch.use_float32)
             return result
 
         def block(line: np.ndarray) -> list[np.ndarray]:
             rows, factors = _draw_important(line, sketch)
             weights = line[rows] / norms[rows] * factors
             design = self.design if len(rows) == n else self.design.take(rows, self.threads)
-            return [weighted_gram(design, weights, sketch.single, self.threads)]
+            return [weighted_gram(design, weights, sketch.use_float32, self.threads)]
 
         result.hessian = np.array(map_reduce(block, list(importance), self.threads))
         return result
 
-    def diagonal(self, theta: np.ndarray, single: bool) -> Any:
+    def diagonal(self, theta: np.ndarray, use_float32: bool) -> Any:
         """Of the Hessian."""
-        with np.errstate(all="ignore"):
-            return self._read(theta, None, Request(gradient=False, diagonal=True), single).diagonal
+        return self._read(theta, None, Request(False, diagonal=True), use_float32).diagonal
 
-    def _hessian(self, theta: np.ndarray, single: bool) -> np.ndarray | None:
-        return self._read(theta, None, Request(gradient=False), single, hessian=True).hessian
+    def hessian(self, theta: np.ndarray, use_float32: bool = False) -> Any:
+        return self._read(theta, None, Request(False), use_float32, hessian=True).hessian
+
+    def block_hessian(self, theta: np.ndarray | None, features: np.ndarray) -> np.ndarray:
+        """The triangles of some features, given in rising order, at `theta` or else at zero."""
+        shape, first = self.shape, int(features[0] > 0)
+        if 4 * len(features) > 3 * shape.n_features:
+            whole = self.hessian(
+                np.zeros((shape.n_features, self.n_scores)) if theta is None else theta
+            )
+            is_all = len(features) == shape.n_features
+            return whole if is_all else whole.take(features, 1).take(features, 2)
+        zero = np.zeros((first + len(features), self.n_scores))
+        chunks = list(self.design.chunks(min(len(features), shape.dense + 1) + self.n_scores))
+        parts = [self] if len(chunks) < 2 or shape.dense < 8 else map(self.take, chunks)
+        total: Any = sum(part.restricted(theta, features).hessian(zero) for part in parts)
+        return np.ascontiguousarray(total[:, first:, first:])
 
     def _read(
         self,
         theta: np.ndarray,
         step: np.ndarray | None,
         request: Request,
-        single: bool,
+        use_float32: bool,
         hessian: bool = False,
         survey: tuple[np.ndarray, ...] | None = None,
     ) -> Evaluation:
         shape, sketch = self.shape, request.sketch
         centring = sketch is not None and sketch.structure == Structure.DIAGONAL
-        step = step if request.movement or request.product else None
-        # Dense coefficients and their sums are also repacked for each shard.
-        time, size = shape.pass_time(single), shape.unknowns + 2 * shape.dense * shape.width
-        if hessian:
-            time += shape.rows * shape.pairs * shape.gram_time(single)
-            size += shape.pairs * shape.size**2
-
-        def read_shard(rows: tuple[int, int], team: tuple[int, int] = (1, 1)) -> Evaluation:
-            total = np.zeros(theta.shape)
-            first = np.zeros(theta.shape) if centring else None
-            diagonal = np.zeros(theta.shape) if centring or request.diagonal else None
-            pairs = np.zeros((shape.pairs, shape.size, shape.size)) if hessian else None
-            gradient = total if request.gradient and not request.product else None
-            product = total if request.product else None
-            loss, movement = self.accumulate(
-                *rows, single, theta, step, gradient, product, first, diagonal, pairs, survey, *team
-            )
-            return Evaluation(loss, movement, total, first, diagonal, pairs)
-
-        if time < BRIEF:
-            return read_shard((0, shape.rows), brief_shards(time, size, self.threads))
-        with Recycling():
-            return map_reduce(read_shard, shard_rows(shape.rows, time, size), self.threads)
+        total = np.zeros(theta.shape)
+        first = np.empty(theta.shape) if centring else None
+        diagonal = np.empty(theta.shape) if centring or request.diagonal else None
+        pairs = np.empty((shape.pairs, shape.n_features, shape.n_features)) if hessian else None
+        gradient = total if request.gradient and step is None else None
+        scalars = self.read(
+            self.threads, use_float32, theta, step, request.limit, gradient, total, first,
+            diagonal, pairs, survey,
+        )  # fmt: skip
+        return Evaluation(*scalars, total, first, diagonal, pairs)
 
 
 def _draw_important(importance: np.ndarray, sketch: Sketch) -> tuple[np.ndarray, np.ndarray]:
@@ -202,15 +229,15 @@ def _draw_important(importance: np.ndarray, sketch: Sketch) -> tuple[np.ndarray,
 
 
 def weighted_gram(
-    design: Design, weights: np.ndarray | None, single: bool, threads: int | None
+    design: Design, weights: np.ndarray | None, use_float32: bool, threads: int | None
 ) -> np.ndarray:
     """The upper triangle of Σ weight · x xᵀ, where x starts with a 1."""
     shape = Shape(design.n_rows, design.n_columns, design.n_dense, 0, design.entries_per_row, 1)
 
     def read_shard(rows: tuple[int, int]) -> np.ndarray:
-        total = np.zeros((shape.size, shape.size))
-        gram(design, *rows, single, weights, total)
+        total = np.zeros((shape.n_features, shape.n_features))
+        gram(design, *rows, use_float32, weights, total)
         return total
 
-    shards = shard_rows(shape.rows, shape.rows * shape.gram_time(single), shape.size**2)
+    shards = shard_rows(shape.rows, shape.rows * shape.gram_time(use_float32), shape.n_features**2)
     return map_reduce(read_shard, shards, threads)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
-from .._data.schema import Schema
 from .._kernels import MaybeNone
 from .costs import Shape
 
@@ -22,7 +22,9 @@ class Structure(IntEnum):
     DIAGONAL = 0
     SHARED = 1  # One block, which each class scales.
     BLOCKS = 2  # One block for each class.
-    WHOLE = 3
+    COLUMNS = 3  # None, but a copy of X by columns gives any coefficient's part of it.
+    ROW_SPACE = 4  # All of it, through a matrix that is square in the rows.
+    WHOLE = 5
 
 
 class Sketch(NamedTuple):
@@ -30,19 +32,22 @@ class Sketch(NamedTuple):
 
     structure: Structure
     fraction: float = 1.0  # Of the rows, for each block. At 1 the result is exact.
-    single: bool = False
+    use_float32: bool = False
     norm: np.ndarray | None = None  # The weight of each feature's square.
     seed: int = 0
 
 
 class Request(NamedTuple):
-    """What is wanted beside the loss."""
+    """What is wanted beside the loss. With a step, the gradient gives way to Hessian · step."""
 
     gradient: bool = True
-    movement: bool = False  # How far the step moves the scores.
-    product: bool = False  # The Hessian times the step, in place of the gradient.
     diagonal: bool = False
     sketch: Sketch | None = None
+    limit: float = math.inf  # The most that the step may move a score.
+
+
+GRADIENT = Request()
+EXACT_HESSIAN = Request(sketch=Sketch(Structure.WHOLE))
 
 
 @dataclass(slots=True)
@@ -50,6 +55,7 @@ class Evaluation:
     """Sums over rows, so that those of shards, batches and partitions add up."""
 
     loss: float
+    divergence: float
     movement: float
     gradient: np.ndarray
     first: MaybeNone = None  # Σ curvature · x
@@ -58,6 +64,7 @@ class Evaluation:
 
     def __iadd__(self, other: Evaluation) -> Evaluation:
         self.loss += other.loss
+        self.divergence += other.divergence
         self.movement = max(self.movement, other.movement)
         self.gradient += other.gradient
         if self.first is not None:
@@ -76,7 +83,7 @@ class Data(Protocol):
     class_weights: np.ndarray
     has_offset: bool
     threads: int | None
-    is_single: bool  # Whether passes may use float32 arithmetic.
+    is_float32: bool  # Whether passes may use float32 arithmetic.
     is_moderate: bool  # Whether float32 has the range for a sketch.
 
     def reduce(self, function: Callable[..., Result], *args: Any, combine: Any = ...) -> Result:
@@ -85,5 +92,14 @@ class Data(Protocol):
     def sample(self, rows: int) -> Any:
         """A batch of about this many rows, weighted to stand for all of them."""
 
-    def refuse(self, schema: Schema) -> NoReturn:
+    def subset(self, rows: int) -> Any:
+        """The same with the rows' own weights, so that it is a part of the whole."""
+
+    def gathered(self) -> Data:
+        """The same rows in memory, if that is no more than is held anyway."""
+
+    def map(self, function: Callable[..., Any], *args: Any) -> Data:
+        """With each batch replaced by function(batch, *args), which has the same shape."""
+
+    def refuse(self, schema: Any) -> NoReturn:
         """Raises the error that names the cell which made a result NaN or infinite."""

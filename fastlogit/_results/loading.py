@@ -57,13 +57,13 @@ def _restore_model(content: dict[str, Any]) -> Model:
     history = tuple(Iteration(*iteration) for iteration in content.pop("history"))
     schema, inference = Schema(**content.pop("schema")), Inference(**content.pop("inference"))
     model = Model(**content, history=history, _schema=schema, _inference=inference)
-    width = 1 if len(model.classes) == 2 else len(model.classes)
+    n_scores = 1 if len(model.classes) == 2 else len(model.classes)
     count = len(schema.features)
     shapes = [
-        (model.coef, (width, count)),
-        (model.intercept, (width,)),
-        (inference.covariance, (width * (1 + count),) * 2),
-        (inference.limits, (width, 1 + count)),
+        (model.coef, (n_scores, count)),
+        (model.intercept, (n_scores,)),
+        (inference.covariance, (n_scores * (1 + count),) * 2),
+        (inference.limits, (n_scores, 1 + count)),
     ]
     if any(array is not None and array.shape != shape for array, shape in shapes):
         raise ValueError("its arrays do not fit its columns and classes")

@@ -15,7 +15,7 @@ from .._data.schema import Schema
 from .._data.stacks import order_by_group, split_groups
 from .._data.targets import encode, require_finite
 from .._kernels.predict import Output
-from .._objective.costs import require_memory
+from .._objective.memory import require_memory
 from .._solvers.control import Iteration
 from .model import Model
 from .prediction import Unseen, link, read_rows
@@ -73,18 +73,17 @@ class Models(Sequence[Model]):
             self.separating[index] = model.separating
 
     def put_converged(
-        self,
-        indices: np.ndarray,
-        coef: np.ndarray,
-        intercept: np.ndarray,
-        figures: np.ndarray,
-        gaps: np.ndarray | float,
+        self, indices: np.ndarray, coef: np.ndarray, intercept: np.ndarray, figures: np.ndarray
     ) -> None:
-        """`figures` has the columns objective, iterations, passes, weight and log-likelihood."""
-        self.coef[indices], self.intercept[indices] = coef, intercept
-        self.status[indices], self.gap[indices] = "converged", gaps
-        self.objective[indices], self.n_iter[indices], self.n_passes[indices] = figures.T[:3]
-        self._totals[indices] = figures[:, 3:]
+        """`figures` has the columns objective, gap, iterations, passes, weight and loglik."""
+        self.coef[indices], self.intercept[indices], self.status[indices] = (
+            coef,
+            intercept,
+            "converged",
+        )
+        self.objective[indices], self.gap[indices] = figures.T[:2]
+        self.n_iter[indices], self.n_passes[indices] = figures.T[2:4]
+        self._totals[indices] = figures[:, 4:]
 
     def put_one_class(self, index: int, class_weights: np.ndarray) -> None:
         self.status[index] = "one_class"
@@ -152,7 +151,7 @@ class Models(Sequence[Model]):
 
     def _scores(self, X: Any, groups: Any, offset: Any, unseen: Unseen) -> np.ndarray:
         X, groups = split_groups(X, groups)
-        count, width, _ = self.coef.shape
+        count, n_scores, _ = self.coef.shape
         rows = None
         if not (is_sparse(X) or is_table(X)) and np.ndim(X) == 3:
             X = as_numbers(X, "X")
@@ -160,28 +159,28 @@ class Models(Sequence[Model]):
                 raise ValueError(f"A stacked X needs {count} entries and no groups, not {len(X)}.")
             rows, X = X.shape[1], X.reshape(-1, X.shape[2])
         # Intercepts are added last, because they are not all finite.
-        slopes = np.nan_to_num(self.coef).reshape(count * width, -1)
+        slopes = np.nan_to_num(self.coef).reshape(count * n_scores, -1)
         design, thetas = read_rows(self._schema, slopes, np.zeros(len(slopes)), X, unseen)
         if rows is not None:
-            by_model = thetas[1:].reshape(-1, count, width).swapaxes(0, 1)
+            by_model = thetas[1:].reshape(-1, count, n_scores).swapaxes(0, 1)
             with np.errstate(all="ignore"):
                 scores = X.reshape(count, rows, X.shape[1]) @ by_model
             is_finite, intercepts = np.isfinite(scores).all(), self.intercept[:, None]
         elif groups is None:
             require_memory(24.0 * design.n_rows * len(slopes), "The result", "Predict in batches.")
             scores, is_finite = design.apply(thetas)
-            scores = scores.reshape(-1, count, width).swapaxes(0, 1)
+            scores = scores.reshape(-1, count, n_scores).swapaxes(0, 1)
             intercepts = self.intercept[:, None]
         else:
             owners = self._owners(groups, design.n_rows)
-            scores = _scores_by_owner(design, thetas.reshape(-1, count, width), owners)
+            scores = _scores_by_owner(design, thetas.reshape(-1, count, n_scores), owners)
             is_finite, intercepts = np.isfinite(scores).all(), self.intercept[owners]
         if not is_finite:
             refuse_values(design, self._schema)
         scores = scores + intercepts
         if offset is not None:
             require_finite(offset := as_numbers(offset, "offset"), "offset")
-            offset = offset[..., None] if width == 1 else offset
+            offset = offset[..., None] if n_scores == 1 else offset
             if offset.shape not in (scores.shape, scores.shape[-2:]):
                 raise ValueError(f"offset must fit scores of shape {scores.shape}.")
             scores += offset
@@ -198,17 +197,17 @@ class Models(Sequence[Model]):
 
     def to_frame(self, backend: Literal["pandas", "polars", "pyarrow"] = "pandas") -> Any:
         """A row for each model, or each model and class."""
-        count, width, _ = self.coef.shape
+        count, n_scores, _ = self.coef.shape
         key = {"model": np.arange(count)} if self.groups is None else {"group": self.groups}
         columns = {
-            name: np.repeat(values, width)
+            name: np.repeat(values, n_scores)
             for name, values in (key | {"status": self.status, "objective": self.objective}).items()
         }
-        if width > 1:
+        if n_scores > 1:
             columns["class"] = np.tile(self.classes, count)
         columns["intercept"] = self.intercept.ravel()
         for name, values in zip(
-            self.feature_names, self.coef.reshape(count * width, -1).T, strict=True
+            self.feature_names, self.coef.reshape(count * n_scores, -1).T, strict=True
         ):
             while name in columns:
                 name += "_"

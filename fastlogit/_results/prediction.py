@@ -12,7 +12,7 @@ from .._data.messages import require_choice
 from .._data.schema import Schema
 from .._data.targets import read_offset
 from .._kernels.predict import Output, predict_few
-from .._objective.costs import require_memory
+from .._objective.memory import require_memory
 
 Unseen = Literal["error", "zero"]
 
@@ -53,7 +53,7 @@ def apply_coefficients(
 
 def link(scores: np.ndarray, output: Output) -> np.ndarray:
     """The same kernel for scores of any leading shape, as the offset of a design of no columns."""
-    *leading, width = scores.shape
-    flat = np.ascontiguousarray(scores).reshape(-1, width)
-    result, _ = Design(len(flat), ()).apply(np.zeros((1, width)), output, flat)
+    *leading, n_scores = scores.shape
+    flat = np.ascontiguousarray(scores).reshape(-1, n_scores)
+    result, _ = Design(len(flat), ()).apply(np.zeros((1, n_scores)), output, flat)
     return result.reshape(*leading, *result.shape[1:])

@@ -107,4 +107,6 @@ class LogisticRegression(LinearClassifier):
             return None
         coef = self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
         shape = problem.data.shape
-        return (coef, self.intercept_) if np.shape(coef) == (shape.width, shape.columns) else None
+        return (
+            (coef, self.intercept_) if np.shape(coef) == (shape.n_scores, shape.columns) else None
+        )

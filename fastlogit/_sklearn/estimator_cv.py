@@ -16,7 +16,7 @@ from sklearn.utils import metadata_routing as routing
 from .._api.cv import check_folds, cross_validate, mean_scores
 from .._api.fit import Fitted
 from .._api.options import MAX_ITER, require_count
-from .._api.path import Family, report_each
+from .._api.path import PenaltyPath, report_each
 from .._api.progress import progress_bar
 from .._api.scoring import Scorer, make_scorer, take_arguments
 from .._data.matrices import as_numbers, take_rows
@@ -109,12 +109,14 @@ class LogisticRegressionCV(LinearClassifier):
         folds = check_folds(splitter.split(X, labels, **for_split), len(labels))
         scorer = self._fold_scorer(X, labels, problem.classes, for_score)
 
-        families = [Family(problem, options, ratio) for ratio in ratios]
+        penalty_paths = [PenaltyPath(problem, options, ratio) for ratio in ratios]
         with progress_bar(options.progress, "fit", len(folds) * len(ratios) * len(Cs)) as advance:
-            runs = [list(cross_validate(f, strengths, folds, scorer, advance)) for f in families]
+            runs = [
+                list(cross_validate(f, strengths, folds, scorer, advance)) for f in penalty_paths
+            ]
         scores = np.array([[fold_scores for _, fold_scores in run] for run in runs]).swapaxes(0, 1)
         shape = problem.data.shape
-        paths = np.full((*scores.shape, shape.width, shape.size), np.nan)
+        paths = np.full((*scores.shape, shape.n_scores, shape.n_features), np.nan)
         n_iter = np.zeros(scores.shape, np.int32)
         for ratio, fold in np.ndindex(len(ratios), len(folds)):
             for c, (model, _) in enumerate(runs[ratio][fold][0]):
@@ -125,7 +127,7 @@ class LogisticRegressionCV(LinearClassifier):
         c, ratio = divmod(int(mean_scores(scores).T.argmax()), len(ratios))
         guide = next(fits for fits, _ in runs[ratio] if fits)[c : c + 1]
         if self.refit:
-            best, fits = (Cs[c], ratios[ratio]), families[ratio].fit(strengths[[c]], guide)
+            best, fits = (Cs[c], ratios[ratio]), penalty_paths[ratio].fit(strengths[[c]], guide)
             report_each(fits, options)
             self._adopt(fits[0].model)
         else:

@@ -1,1 +1,1 @@
-"""Solvers, the choice among them, and the diagnosis of fits that have no answer."""
+"""Plans for the core: where it starts, which metrics and proofs it gets, and on which columns."""

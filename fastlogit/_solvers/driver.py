@@ -1,99 +1,149 @@
-"""The loop that every solver runs in."""
+"""Runs the core once, and answers what it asks for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 
 import numpy as np
 
-from .._kernels.linalg import inner
-from .._kernels.rules import LineSearch, Verdict, first_stretch
-from .._objective.evaluation import Request
-from .._objective.objective import Objective, Point
-from .control import Control, Finish, Iteration, Solution
-from .directions import Solver
-from .separation import Climb, saturated_features
+from .._core.solver import Event, Solver, Status
+from .._diagnosis.pairs import without_saturated
+from .._diagnosis.separation import UndecidedError, find_separation
+from .._objective.batch import Batch
+from .._objective.objective import NonFiniteError, Objective
+from .control import Control, Iteration, Separation, Solution
+from .planner import Planner, use_newton
+from .plans import PreconditionerPlan, Prices
+from .proofs import Proofs
+
+STATUSES = {Status.CONVERGED: "converged", Status.MAX_ITER: "max_iter", Status.STALLED: "stalled"}
+SUSPECT_PAIRS = 100  # Estimates: the weight · probability under which a pair may be separated.
+RELAXED_ITERATIONS = 20
+ROUNDING = 1e-14  # Of the difference of two objectives.
+UNDERFLOW = 1e-250  # The loss's sums may leave out a smaller probability.
 
 
-def minimise(
-    objective: Objective,
-    solver: Solver,
-    start: np.ndarray | None,
-    control: Control,
-    gives_way: Callable[[Point, float], bool] = lambda point, gap: False,
-) -> Solution:
-    """`gives_way(point, gap)` may end the run as "stalled", so that another can take over."""
-    point = objective.evaluate_start(start, solver.first_request)
-    penalty, finish, climb = objective.penalty, Finish(control, solver.is_exact), Climb(objective)
-    is_null = start is None and penalty.is_smooth and objective.shape.width == 1
-    is_null &= not objective.data.has_offset
-    at_first, failures = point.sums.diagonal, 0
-
-    def ended(status: str, separating: tuple[int, ...] = ()) -> Solution:
-        return Solution(point.theta, point.value, "separated" if separating else status, separating)
-
-    while control.iterations_left:
-        value, goal = point.value, finish.goal * point.value
-        step, gap, bound, forecast, caution = solver.propose(point, control.tol * value)
-        if control.record(Iteration(value, gap, objective.n_passes)):
-            return ended("stopped")
-
-        if point.step is None and bound <= goal and caution:
-            point.movement = objective.movement_bound(point, step)  # A warm start may be enough.
-        movement = point.movement * caution if gap and caution else 0
-        if finish.is_reached(value, gap, bound, movement, failures > 0):
-            if not control.rough and (
-                features := saturated_features(objective, solver.preconditioner, point, at_first)
-            ):
-                return ended("separated", features)
-            if not solver.may_skip_last_pass:
-                return ended("converged")
-            theta = penalty.advance(point.theta, step)
-            return Solution(theta, value - min(gap, bound), "converged")
-
-        if not control.rough and climb.is_suspected(point, step, gap):
-            if features := climb.separating(point.theta):
-                return ended("separated", features)
-            if climb.length > 1:  # An outlier's score climbs by 1 a step until it has no curvature.
-                step = step * (min(climb.length, 4) if penalty.is_smooth else 1)
-                solver.distrust()
-        if control.iterations_left and gives_way(point, gap):
-            return ended("stalled")
-
-        if is_null:
-            step = step * first_stretch(gap, value, objective.data.class_weights.sum())
-            is_null = False
-        request = solver.request(goal, finish.is_near(value, gap, forecast))
-        if (reached := search_line(objective, point, step, request)) is not None:
-            point, failures = reached, 0
-        elif (failures := failures + 1) > 2:
-            return ended("stalled", climb.separating_unproven())
-        else:  # Try again from here, in full precision and with nothing remembered.
-            objective.single, moved = False, point.movement
-            solver.distrust()
-            point = objective.evaluate(point.theta, solver.request(goal, True))
-            point.movement = moved
-    return ended("max_iter")
+def make_solver(objective: Objective, control: Control) -> Solver:
+    left = control.max_iter - len(control.history)
+    solver = Solver(objective.loss, objective.penalty, objective, control.tol, left)
+    solver.polishes, solver.is_watched = control.polish, control.callback is not None
+    if control.rough:
+        solver.proves = solver.may_separate = False
+    return solver
 
 
-def search_line(
-    objective: Objective, point: Point, step: np.ndarray, request: Request
-) -> Point | None:
-    """The point at the end of `step`, or part of the way there if the whole goes too far.
+def solve_plainly(
+    objective: Objective, start: np.ndarray | None, control: Control
+) -> Solution | None:
+    """Newton's method with no Python in the loop. None if the problem needs a diagnosis."""
+    solver = make_solver(objective, control)
+    use_newton(objective, solver)
+    objective.use_float32 = control.rough and objective.data.is_moderate
+    solver.start(start)
+    is_done = solver.run() == Event.DONE and solver.status == Status.CONVERGED
+    if not (is_done and (solver.excludes_separation or not solver.may_separate)):
+        return None
+    control.history += map(Iteration._make, solver.history())
+    return Solution(solver.theta, solver.value, "converged", solver.gap, solver.divergence)
 
-    L1 is taken as linear along the step, which makes the line smooth and can only overstate it.
-    """
-    penalty = objective.penalty
-    corners = penalty.l1_change(point.theta, step)
-    line = LineSearch(point.value, inner(point.gradient, step) + corners, objective.noise)
-    with np.errstate(all="ignore"):
-        while True:
-            length = line.length
-            part = step if length == 1 else length * step
-            trial = objective.evaluate(penalty.advance(point.theta, part), request, part)
-            above = length * corners - penalty.l1_change(point.theta, part)
-            verdict = line.judge(trial.value + above, inner(trial.gradient, step) + corners)
-            if verdict != Verdict.RETRY:
-                trial.movement, trial.length = trial.movement / length, length
-                return trial if verdict == Verdict.ACCEPT else None
-            request = request._replace(sketch=None, diagonal=request.movement)
+
+class Run:
+    """Without a `plan`, it is Newton's method."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        start: np.ndarray | None,
+        control: Control,
+        plan: tuple[Prices, PreconditionerPlan, Batch | None] | None,
+    ) -> None:
+        self.objective, self.control, self.suspicions = objective, control, 0
+        self.solver = solver = make_solver(objective, control)
+        self.planner = Planner(objective, solver, control.method, *plan, start) if plan else None
+        self.proofs = Proofs(objective, solver, self.planner)
+        if plan is None:
+            use_newton(objective, solver)
+        solver.start(start)
+
+    @property
+    def needs_own_read(self) -> bool:
+        """Whether the next evaluation must give more than the loss and the gradient."""
+        metric = self.solver.metric
+        return self.objective.planned is not None or (metric is not None and metric.is_exact)
+
+    def finish(self, evaluates: bool = True) -> Solution | None:
+        """Without `evaluates`, it returns None whenever the solver needs a plain evaluation."""
+        solver, control = self.solver, self.control
+        while (event := solver.run(evaluates)) != Event.DONE:
+            if event == Event.EVALUATE:
+                return None
+            if event == Event.ITERATED:
+                if control.callback(Iteration(*solver.history(solver.n_iter - 1)[0])):  # type: ignore[misc]
+                    return self._solution("stopped")
+            elif event == Event.SUSPECT:
+                self.suspicions += 1
+                if (
+                    found := self._separation(SUSPECT_PAIRS * solver.estimate, self.suspicions > 1)
+                ) is not None:
+                    return found
+            elif event == Event.PROOF:
+                self.proofs.prove()
+            elif self.planner is not None:
+                (self.planner.build if event == Event.METRIC else self.planner.review)()
+                if solver.proves and not solver.metric.is_exact:
+                    self.proofs.refresh()
+        if solver.status == Status.NOT_FINITE:
+            raise NonFiniteError
+        status = STATUSES[solver.status]
+        if status == "stalled" and solver.proves and self._prove_without_saturated():
+            status = "converged"
+        if not solver.may_separate or solver.excludes_separation or status == "max_iter":
+            return self._solution(status)
+        level = 2 * solver.gap if status == "converged" else SUSPECT_PAIRS * solver.estimate
+        return self._separation(level, True) or self._solution(
+            "stalled" if self.is_undecided else status
+        )
+
+    def _prove_without_saturated(self) -> bool:
+        """Where a coefficient has only saturated pairs, the dual point needs q = 0 for those.
+
+        Ruling them out lowers the objective everywhere, so a bound on what is left is one here too.
+        """
+        solver, shape, theta = self.solver, self.objective.shape, self.solver.theta
+        goal = solver.tol * solver.value
+        if not (solver.metric.is_exact and solver.estimate <= goal):
+            return False
+        data = self.objective.data.map(
+            without_saturated, theta, goal / 4 / shape.rows / (1 + shape.n_scores)
+        )
+        rest = Objective(data, self.objective.penalty)
+        relaxed = make_solver(rest, Control(solver.tol / 4, RELAXED_ITERATIONS))
+        use_newton(rest, relaxed)
+        relaxed.may_separate, relaxed.proves_itself = False, True
+        relaxed.start(theta)
+        relaxed.run()
+        self.objective.n_passes += rest.n_passes
+        gap = abs(solver.value - relaxed.value) + relaxed.gap + ROUNDING * solver.value
+        if not (relaxed.status == Status.CONVERGED and gap <= goal):
+            return False
+        solver.gap = solver.divergence = gap
+        return True
+
+    def _separation(self, level: float, is_thorough: bool) -> Solution | None:
+        objective, solver, self.is_undecided = self.objective, self.solver, False
+        rounding = 1e-12 * solver.value + UNDERFLOW * objective.data.class_weights.sum()
+        level = max(level if level < math.inf else 0.0, rounding)
+        try:
+            found = find_separation(
+                objective.data, objective.penalty, solver.theta, level, is_thorough
+            )
+        except UndecidedError:
+            found, self.is_undecided = None, True
+        if found is None:
+            return None
+        return self._solution("separated")._replace(separation=Separation(found, found))
+
+    def _solution(self, status: str) -> Solution:
+        solver = self.solver
+        self.control.history += map(Iteration._make, solver.history())
+        return Solution(solver.theta, solver.value, status, solver.gap, solver.divergence)

@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.gram import gram_product
+from .._core import tuning
 from .._kernels.linalg import cholesky, forward_solve, inner, multiply_transposed
-from .._kernels.threads import map_reduce, shard_rows
 from .._objective.batch import Batch
 from .._objective.evaluation import Data
 from .._objective.objective import Objective
 
-RANK = 32
 SAMPLE = 256  # Rows that show whether there are factors, and roughly where.
 
 
@@ -28,19 +26,19 @@ class Factors(NamedTuple):
 
 def may_have_factors(objective: Objective) -> bool:
     shape = objective.shape
-    is_large = shape.rows >= 16 * RANK and shape.dense >= 4 * RANK
+    is_large = shape.rows >= 16 * tuning.FACTORS and shape.dense >= 4 * tuning.FACTORS
     return is_large and shape.dense == shape.columns and objective.penalty.is_smooth
 
 
 def find_factors(objective: Objective) -> Factors:
     """There are none where the diagonal is about as good."""
-    size = objective.shape.size
+    size = objective.shape.n_features
     with np.errstate(all="ignore"):
         if (probes := _probes(objective)) is not None:
             objective.n_passes += 1
             variances, lines = _covariance(objective, objective.data, probes)
             core = multiply_transposed(probes, lines)
-            core.flat[:: RANK + 1] *= 1 + 1e-5  # More than float32's rounding.
+            core.flat[:: len(core) + 1] *= 1 + 1e-5  # More than float32's rounding.
             cholesky(core, dropping=True)
             forward_solve(core, lines)
             explained = np.einsum("kj,kj->j", lines, lines)
@@ -52,12 +50,20 @@ def find_factors(objective: Objective) -> Factors:
 
 def _probes(objective: Objective) -> np.ndarray | None:
     """Lines that lean towards the factors, if a sample shows any."""
-    penalty, size, sample = objective.penalty, objective.shape.size, objective.data.sample(SAMPLE)
+    penalty, size, sample = (
+        objective.penalty,
+        objective.shape.n_features,
+        objective.data.sample(SAMPLE),
+    )
     variances, _ = _covariance(objective, sample, np.empty((0, size)))
-    variances += 8 * penalty.l2 / objective.data.class_weights.sum()
-    scale = np.where(penalty.movable() & (variances > 1e-290), variances**-0.5, 0)
+    variances += 8 * penalty.l2[:, 0] / objective.data.class_weights.sum()
+    scale = np.where(penalty.is_movable().any(axis=1) & (variances > 1e-290), variances**-0.5, 0)
     scale[0] = 0
-    signs = 2 * np.random.default_rng(0).integers(2, size=(RANK, size), dtype=np.int8) - 1
+    signs = (
+        2
+        * np.random.default_rng(0).integers(2, size=(1 + int(tuning.FACTORS), size), dtype=np.int8)
+        - 1
+    )
     first, second = (
         scale * _covariance(objective, sample.take(np.s_[half::2]), scale * signs)[1]
         for half in (0, 1)
@@ -70,24 +76,19 @@ def _covariance(
     objective: Objective, rows: Data, lines: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Its diagonal, and its product with each line. Without an intercept, X is not centred."""
-    vectors = np.zeros((objective.shape.size, 1 + len(lines)))
+    vectors = np.zeros((objective.shape.n_features, 1 + len(lines)))
     vectors[0, 0], vectors[:, 1:] = 1, lines.T
-    sums = rows.reduce(_read, vectors, objective.single_sketches)
+    sums = rows.reduce(_read, vectors)
     sums /= sums[0, 0]
-    means = sums[0] * objective.penalty.movable()[0]
+    means = sums[0] * objective.penalty.is_movable()[0].any()
     products = sums[1:-1] - sums[1:-1, :1] * means
     products[:, 0] = 0
     return sums[-1] - means**2, products
 
 
-def _read(batch: Batch, vectors: np.ndarray, single: bool) -> np.ndarray:
+def _read(batch: Batch, vectors: np.ndarray) -> np.ndarray:
     """Lines of Σ weight · x xᵀ: its product with each vector, and then its diagonal."""
-    shape = batch.shape._replace(width=vectors.shape[1])
-
-    def read_shard(rows: tuple[int, int]) -> np.ndarray:
-        product, diagonal = np.zeros(vectors.shape), np.zeros((1, shape.size))
-        gram_product(batch.design, *rows, single, batch.weights, vectors, product, diagonal)
-        return np.concatenate([product.T, diagonal], out=np.empty((1 + shape.width, shape.size)))
-
-    shards = shard_rows(shape.rows, shape.pass_time(single), 4 * shape.unknowns)
-    return map_reduce(read_shard, shards, batch.threads)
+    scores = batch.design.apply(vectors, threads=batch.threads)[0]
+    scores *= 1 if batch.weights is None else batch.weights[:, None]
+    diagonal = 4 * batch.flat().diagonal(np.zeros((len(vectors), 1)), False)
+    return np.hstack([batch.design.apply_transposed(scores, batch.threads), diagonal]).T.copy()

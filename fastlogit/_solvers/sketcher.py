@@ -1,164 +1,225 @@
-"""Where a preconditioner comes from: another fit, a sample, or a read of all the rows."""
+"""Where a metric comes from: another fit, a sample, or a read of all the rows."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.linalg import inner
+from .._core import tuning
+from .._core.diagonal import Diagonal, exclusive_runs
+from .._core.metric import Dense, Metric
+from .._core.solver import Solver
+from .._kernels.special import softmax
 from .._objective.batch import Batch
+from .._objective.columns import ColumnHessian
+from .._objective.costs import cholesky_time
 from .._objective.evaluation import Evaluation, Request, Sketch
-from .._objective.objective import Memory, Objective, Point
+from .._objective.objective import Objective, WarmStart
+from .._objective.row_space import RowSpace
 from .factors import find_factors, may_have_factors
-from .preconditioners import Blocks, Diagonal, Factored, Levelled, Preconditioner, Whole
-from .recipes import DIAGONAL, SHARED, WHOLE, Recipe, Recipes
-from .spikes import has_spikes, typical_columns
-
-SINGLE_SKETCH_PIVOT = 1e-5  # Below these, float32's rounding would distort a direction.
-SINGLE_PASS_PIVOT = 1e-7
+from .metrics import NO_RUNS, Blocks, Factored, ThroughRows, levelled
+from .plans import (
+    COLUMNS,
+    DIAGONAL,
+    ROW_SPACE,
+    SHARED,
+    WHOLE,
+    PreconditionerPlan,
+    Prices,
+    sketches_in_float32,
+)
 
 
 class KnownHessian(NamedTuple):
     """From another fit on the same columns, before any penalty."""
 
-    recipe: Recipe
+    plan: PreconditionerPlan
     sums: Evaluation
+    is_flat: bool = False  # Every row had the same curvature, as it will at this fit's start.
 
 
-def remember_null_hessian(objective: Objective) -> None:
-    """At the null model the Hessian is much the same whatever y is, so one serves many fits."""
-    recipes = Recipes(objective)
-    structure = WHOLE if objective.shape.width == 1 else SHARED
-    if structure not in recipes.structures or objective.memory is None:
-        return
-    recipe = recipes.make(structure, objective.shape.rows / 2)  # Other weights make it a sketch.
-    if recipe.time < 50 * recipes.iteration:
-        request = Request(diagonal=True, sketch=Sketch(structure))
-        with np.errstate(all="ignore"):
-            sums = objective.evaluate(objective.null_model(), request).sums
-        objective.memory.hessian = KnownHessian(recipe, sums)
+def null_hessian(objective: Objective, is_flat: bool) -> KnownHessian | None:
+    """At zero the Hessian is much the same whatever y is, so one serves many fits."""
+    prices, structure = Prices(objective), WHOLE if objective.shape.n_scores == 1 else SHARED
+    if structure not in prices:
+        return None
+    plan = prices.make(structure, objective.shape.rows / 2)  # Other weights make it a sketch.
+    if plan.time > 50 * prices.iteration:
+        return None
+    request = Request(diagonal=True, sketch=Sketch(structure))
+    sums = objective.evaluate(np.zeros(objective.penalty.shape), request)
+    return KnownHessian(plan, sums, is_flat)
 
 
 class Sketcher:
-    """`sample`, if it resembles the data, gives the first preconditioner for next to nothing."""
+    """`sample`, if it resembles the data, gives the first metric for next to nothing."""
 
     def __init__(self, objective: Objective, sample: Batch | None) -> None:
-        self.objective, self.sample = objective, sample
-        self.memory = objective.memory or Memory()
-        self.known: KnownHessian | None = self.memory.hessian
+        self.objective, self.sample, self.warm = objective, sample, objective.warm or WarmStart()
+        self.known: KnownHessian | None = self.warm.hessian
+        self.use_float32, self.builds = sketches_in_float32(objective), 0
         self.norm: np.ndarray | None = None
-        self.builds = 0
-        self.is_sampled = self.is_recalled = False  # Where the last build came from.
+        self.sampled: tuple[Any, Any] = None, None  # A point, and the sample's diagonal there.
+        self.diagonal: Any = None  # The Hessian's, at the last build.
 
-    def sketch(self, recipe: Recipe) -> Sketch:
-        fraction = recipe.rows / self.objective.shape.rows
-        single = self.objective.single_sketches and recipe.structure != DIAGONAL
-        return Sketch(recipe.structure, fraction, single, self.norm, self.builds)
-
-    def first_request(self, recipe: Recipe, theta: np.ndarray) -> Request:
-        if self.known is not None:
-            return Request(diagonal=True)
-        if self.sample is not None and recipe.rows > 2000:
-            # If a quarter of the sample is unlike the whole of it, the sample is unlike the data.
-            single = self.objective.single
-            whole = self.sample.diagonal(theta, single)
-            if not self._resembles(4 * self.sample.take(np.s_[::4]).diagonal(theta, single), whole):
-                self.sample = None
-                self.learn_norm(whole)
+    def request(self, plan: PreconditionerPlan) -> Request | None:
+        """What to read at the point where the plan will be built."""
         shape = self.objective.shape
-        # Better norms are not worth a costly read.
-        is_ready = self.norm is not None or recipe.rows >= shape.rows or shape.overhead > 0
-        return Request(diagonal=True, sketch=self.sketch(recipe) if is_ready else None)
+        if self.known is not None and self.known.is_flat:
+            return None
+        # A sketch's rows are drawn by norms that the first read gives. A costly read cannot wait.
+        is_ready = self.norm is not None or plan.rows >= shape.rows or shape.overhead > 0
+        if self.known is not None or self.sample is not None or not is_ready:
+            return Request(diagonal=True)
+        return Request(diagonal=True, sketch=self._sketch(plan))
 
-    def learn_norm(self, diagonal: np.ndarray) -> None:
-        totals = diagonal.sum(axis=1) + self.objective.penalty.l2
-        self.norm = 1 / np.maximum(totals, 1e-30 if self.objective.single else 1e-290)
+    def _sketch(self, plan: PreconditionerPlan) -> Sketch:
+        if plan.structure in (DIAGONAL, COLUMNS, ROW_SPACE):
+            return Sketch(DIAGONAL)
+        fraction = plan.rows / self.objective.shape.rows
+        return Sketch(plan.structure, fraction, self.use_float32, self.norm, self.builds)
 
-    def build(self, recipe: Recipe, point: Point) -> Preconditioner:
-        """From the point's own sketch, if it has one."""
-        objective, sketch, sums = self.objective, point.request.sketch, point.sums
-        if not self.builds:
-            self.first_seen = point.theta, sums.diagonal.sum(axis=1)
-        if (recalled := self._recall(recipe, point)) is not None:
-            sketch, sums = self.sketch(recipe)._replace(single=False), recalled
+    def build(self, plan: PreconditionerPlan, solver: Solver, budget: float) -> Metric:
+        objective, theta = self.objective, solver.theta
+        reading, objective.reading = objective.reading, None
+        if reading is not None and np.array_equal(reading.theta, theta):
+            _, request, sums = reading
+        elif (planned := self.request(plan)) is None:
+            request, sums = Request(), self._rescaled(theta[0])
+        else:  # The line search refused the point that it was planned for.
+            request, sums = planned, objective.evaluate(theta, planned)
+        self.diagonal, sketch = sums.diagonal, request.sketch
+        self._learn_norm(sums.diagonal)
+        is_recalled = sketch is None and (recalled := self._recall(plan, sums)) is not None
+        if is_recalled:
+            sketch, sums = self._sketch(plan)._replace(use_float32=False), recalled  # type: ignore[assignment]
         while True:
             if sketch is None:
-                sketch = self.sketch(recipe)
-                sums = self._measure(sketch, point)
-            if objective.memory is not None and sums.hessian is not None and sums is not recalled:
-                copy = replace(sums, hessian=sums.hessian.copy(), diagonal=point.sums.diagonal)
-                objective.memory.hessian = KnownHessian(recipe, copy)  # The original is used up.
-            preconditioner = self._assemble(sketch, sums, point)
-            if not sketch.single or preconditioner.smallest_pivot > SINGLE_SKETCH_PIVOT:
+                sums = self._measure(sketch := self._sketch(plan), theta)
+            if objective.warm is not None and sums.hessian is not None and not is_recalled:
+                copy = replace(sums, hessian=sums.hessian.copy(), diagonal=self.diagonal)
+                objective.warm.hessian = KnownHessian(plan, copy)  # The original is used up.
+            metric = self._assemble(plan, sums, solver, budget)
+            if not sketch.use_float32 or self._pivot(metric) > tuning.FLOAT32_SKETCH_PIVOT:
                 break
-            objective.single_sketches, sketch = False, None
-        if 0 < preconditioner.smallest_pivot < SINGLE_PASS_PIVOT:
-            objective.single = False
-        self.is_sampled, self.is_recalled = self.sample is not None, sums is recalled
-        self.sample, self.builds = None, self.builds + 1
-        return preconditioner
+            self.use_float32, sketch = False, None
+        if 0 < metric.smallest_pivot < tuning.FLOAT32_PASS_PIVOT:
+            objective.use_float32 = False
+        self.sample, self.known, self.builds = None, None, self.builds + 1
+        return metric
 
-    @cached_property
-    def has_spikes(self) -> bool:
-        """Whether a few rows dominate a column. Only the whole Hessian sees past them."""
-        theta, diagonal = self.first_seen
-        if self.objective.ignores_spikes:
-            return False
-        if self.memory.typical is None:
-            self.memory.typical = typical_columns(self.objective, theta)
-        return has_spikes(self.objective, diagonal, self.memory.typical)
+    def _rescaled(self, intercepts: np.ndarray) -> Evaluation:
+        """The known sums, with their diagonal moved from zero to a null model."""
+        sums, n_classes = self.known.sums, max(len(intercepts), 2)  # type: ignore[union-attr]
+        p = softmax(np.append(0, intercepts)[None, -n_classes:])[0, -len(intercepts) :]
+        return replace(sums, diagonal=sums.diagonal * p * (1 - p) * n_classes**2 / (n_classes - 1))
 
-    def _recall(self, recipe: Recipe, point: Point) -> Evaluation | None:
+    def _learn_norm(self, diagonal: np.ndarray) -> None:
+        self.curvatures = np.einsum("jk->j", diagonal)
+        totals = self.curvatures + self.objective.penalty.l2[:, 0]
+        self.norm = 1 / np.maximum(totals, 1e-30 if self.objective.use_float32 else 1e-290)
+
+    def doubt_sample(self, theta: np.ndarray) -> None:
+        """If a quarter of the sample is unlike the whole of it, the sample is unlike the data."""
+        if self.sample is not None and self.sample.shape.rows > 2000:
+            whole = self.sample.diagonal(theta, self.objective.use_float32)
+            quarter = self.sample.take(np.s_[::4]).diagonal(theta, self.objective.use_float32)
+            self.sampled = theta, whole
+            if not self._resembles(4 * quarter, whole):
+                self.sample = None
+                self._learn_norm(whole)
+
+    def _pivot(self, metric: Metric) -> float:
+        if not self.objective.penalty.is_smooth:  # It has yet to be factorised.
+            metric.solved(self.diagonal)
+        return metric.smallest_pivot
+
+    def _recall(self, plan: PreconditionerPlan, sums: Evaluation) -> Evaluation | None:
         """Another fit's Hessian at this one's scale, if their diagonals are alike."""
-        known, self.known = self.known, None
-        if known is None or known.recipe != recipe:
+        if self.known is None or self.known.plan != plan or not self.known.sums.diagonal[0].any():
             return None
-        then, now = known.sums.diagonal, point.sums.diagonal
-        if then is None or not then[0].any():
-            return None
+        then, now = self.known.sums.diagonal, sums.diagonal
         scale = now[0].sum() / then[0].sum()
-        if recipe.structure == SHARED:
+        if plan.structure == SHARED:
             then, now = then.sum(axis=1, keepdims=True), now.sum(axis=1, keepdims=True)
         if not self._resembles(scale * then, now):
             return None
-        return replace(point.sums, hessian=scale * known.sums.hessian)
+        return replace(sums, hessian=scale * self.known.sums.hessian)
 
-    def _measure(self, sketch: Sketch, point: Point) -> Evaluation:
-        sample, theta, single = self.sample, point.theta, self.objective.single
-        if sample and self._resembles(sample.diagonal(theta, single), point.sums.diagonal):
-            request = Request(
-                diagonal=sketch.structure != WHOLE, sketch=sketch._replace(fraction=1)
-            )
-            return sample.evaluate(theta, None, request, single or sketch.single)
+    def _measure(self, sketch: Sketch, theta: np.ndarray) -> Evaluation:
+        sample, use_float32 = self.sample, self.objective.use_float32
+        at, sampled = self.sampled
+        if sample and not np.array_equal(at, theta):
+            sampled = sample.diagonal(theta, use_float32)
+        if sample and self._resembles(sampled, self.diagonal):
+            request = Request(False, sketch.structure != WHOLE, sketch._replace(fraction=1))
+            return sample.evaluate(theta, None, request, use_float32 or sketch.use_float32)
         self.sample = None
-        return self.objective.evaluate(theta, Request(diagonal=True, sketch=sketch)).sums
+        return self.objective.evaluate(theta, Request(diagonal=True, sketch=sketch))
 
     def _resembles(self, sampled: np.ndarray, exact: np.ndarray) -> bool:
         """A sample misses rare columns and outliers, which shows in the Hessian's diagonal."""
-        l2 = self.objective.penalty.l2[:, None]
-        return bool(((exact <= 2 * sampled + l2) & (sampled <= 2 * exact + l2)).all())
+        l2, ratio = self.objective.penalty.l2[:, :1], tuning.RESEMBLANCE
+        return bool(((exact <= ratio * sampled + l2) & (sampled <= ratio * exact + l2)).all())
 
-    def _assemble(self, sketch: Sketch, sums: Evaluation, point: Point) -> Preconditioner:
-        penalty, is_partial = self.objective.penalty, sketch.fraction < 1
-        if sketch.structure == DIAGONAL:
-            return self._diagonal(sums, point)
-        if sketch.structure == WHOLE:
-            return Whole(sums, penalty, point, penalty.is_smooth or sketch.single, is_partial)
-        return Blocks(sums, penalty, point, self.objective.data.threads, is_partial)
+    def _assemble(
+        self, plan: PreconditionerPlan, sums: Evaluation, solver: Solver, budget: float
+    ) -> Metric:
+        objective = self.objective
+        penalty, is_partial = objective.penalty, plan.rows < objective.shape.rows
+        if plan.structure == DIAGONAL:
+            return self._diagonal(sums, solver, budget)
+        if plan.structure == COLUMNS:
+            self.warm.needs_columns = 3 * objective.shape.n_params > objective.shape.rows
+            return ColumnHessian(penalty, objective.data)
+        if plan.structure == ROW_SPACE:
+            return ThroughRows(penalty, sums, solver.theta, self._row_space)
+        if plan.structure == WHOLE:
+            metric = Dense(penalty, None, is_partial and penalty.is_smooth)
+            return metric.load(sums.hessian, solver.gradient, solver.value)
+        return Blocks(penalty, sums, solver.gradient, objective.data.threads, is_partial)
 
-    def _diagonal(self, sums: Evaluation, point: Point) -> Diagonal:
-        objective, memory = self.objective, self.memory
-        shape, penalty, runs = objective.shape, objective.penalty, objective.exclusive_runs
+    @cached_property
+    def _row_space(self) -> RowSpace:
+        return RowSpace(self.objective.data)  # type: ignore[arg-type]
+
+    def stiff_features(self, budget: float) -> np.ndarray:
+        """Those whose curvature dwarfs the usual, as many as an exact block can afford."""
+        penalty, shape = self.objective.penalty, self.objective.shape
+        curvatures = self.curvatures
+        some = curvatures[:: 1 + len(curvatures) // 200]
+        some = np.sort(some[some > 0])
+        usual = penalty.l2[:, 0] + (some[len(some) // 2] if len(some) else 0)
+        stiff = 1 + np.flatnonzero(curvatures[1:] > tuning.STIFFNESS * usual[1:])
+        stiff = stiff[np.argsort(usual[stiff] / curvatures[stiff], kind="stable")]
+        while len(stiff) > 8:
+            block = shape.but(columns=len(stiff), dense=min(shape.dense, len(stiff)))
+            block = block.but(entries=min(shape.entries, len(stiff)))
+            gram = shape.rows * shape.pairs * block.gram_time(False)
+            if gram + cholesky_time(
+                block.n_params
+            ) <= budget and block.n_params**2 <= 8 * shape.iteration_time(False):
+                break
+            stiff = stiff[: len(stiff) * 3 // 4]
+        return np.sort(np.append(0, stiff))
+
+    def _diagonal(self, sums: Evaluation, solver: Solver, budget: float) -> Metric:
+        objective, warm = self.objective, self.warm
+        shape, penalty = objective.shape, objective.penalty
+        if warm.runs is None:
+            is_dense = shape.dense == shape.columns
+            warm.runs = NO_RUNS if is_dense else exclusive_runs(objective.neighbours())
+        moments, border = (sums.first, sums.diagonal), None
         if shape.dense < shape.rows <= shape.columns and penalty.is_ridge:
-            return Levelled(sums, penalty, runs, shape.rows, point.value / (objective.entropy or 1))
-        plain = Diagonal(sums, penalty, runs)
-        if not may_have_factors(objective):
-            return plain
-        if memory.factors is None:
-            if inner(point.gradient, plain.solve(point.gradient)) < 1e-7 * point.value:
-                return plain  # The start may be the end.
-            memory.factors = find_factors(objective)
-        return Factored(sums, penalty, memory.factors, shape.rows)
+            moments = levelled(sums, shape.rows, solver.value / (objective.loss.null_loss or 1))
+        if len(stiff := self.stiff_features(budget)) > 2:
+            objective.n_passes += 1
+            pairs = objective.data.reduce(Batch.block_hessian, solver.theta, stiff)
+            border = Dense(penalty, stiff).load(pairs, solver.gradient, solver.value)
+        elif may_have_factors(objective):
+            warm.factors = warm.factors or find_factors(objective)
+            return Factored(penalty, sums, warm.factors, shape.rows)
+        return Diagonal(penalty, *moments, warm.runs, border, objective.threads)

@@ -1,138 +1,162 @@
-"""From an objective to its solution: which solvers run, from where, and in what order."""
+"""From an objective to its solution: which problems the core is given, and in what order."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-from functools import partial
-
 import numpy as np
 
-from .._objective.objective import Objective, Point
-from .aliasing import aliased_features
-from .control import Control, Solution
-from .curvature import Curvature
-from .directions import LBFGS, GradientDescent, Newton, NewtonCG, Solver
-from .driver import minimise
-from .proximal import ProximalQuasiNewton
-from .rare_columns import solve_without_rare_columns
-from .recipes import DIAGONAL, SHARED, WHOLE, Recipes
-from .row_space import start_in_row_space
-from .sample_start import ROWS_PER_UNKNOWN, fit_sample, start_without_reading
-from .small import solve_small
-from .working_set import needs_working_set, solve_on_working_sets
+from .._core import tuning
+from .._core.penalty import Penalty
+from .._diagnosis.aliasing import aliased_features
+from .._diagnosis.separation import UndecidedError, far_along, limit_along
+from .._objective.costs import CALL
+from .._objective.evaluation import Data
+from .._objective.memory import require_memory
+from .._objective.objective import Objective
+from .._objective.rare_columns import merge_rare_columns
+from .control import Control, Separation, Solution
+from .driver import Run, solve_plainly
+from .plans import COLUMNS, DIAGONAL, SHARED, WHOLE, Prices, is_small
+from .row_start import start_in_row_space
+from .sample_start import fit_sample, start_without_reading
+from .working_set import WorkingSets, needs_working_sets
 
 SOLVERS = ("auto", "gd", "lbfgs", "newton", "newton-cg")
-PATIENCE = 300  # Quasi-Newton iterations after which `auto` turns to Newton's method.
-CHEAP = 8  # Exact Hessians that cost fewer iterations than this are worth it on a stream.
+MAX_LIMITS = 50  # Separating directions, each found in the limit along those before it.
 
 
-def solve(objective: Objective, name: str, start: np.ndarray | None, control: Control) -> Solution:
-    """Aliased features are pinned in `objective.penalty`."""
-    if name == "auto" and (solution := solve_small(objective, start, control)):
+def solve(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
+    shape = objective.shape
+    if control.method == "auto" and is_small(shape):
+        return solve_all_columns(objective, start, control)
+    if control.method == "newton":
+        other = '"lbfgs" or "newton-cg", which never form' if objective.penalty.is_smooth else None
+        require_memory(
+            shape.hessian_bytes(),
+            f'solver="newton" on {shape.n_params:,} coefficients',
+            f"Use solver={other} it whole." if other else 'Use solver="auto" or "lbfgs".',
+        )
+    elif merged := merge_rare_columns(objective):
+        start = None if start is None else merged.narrow(start)
+        solution = solve_all_columns(merged.objective, start, control)
+        objective.n_passes = merged.objective.n_passes
+        return solution.widened(merged.widen)
+    if start is None and control.method == "auto" and not control.rough:
+        start = start_in_row_space(objective, control.tol, solve_all_columns)
+    if needs_working_sets(objective):
+        sets = WorkingSets(objective, solve_all_columns)
+        return sets.solve([objective.penalty], lambda _: start, [control])[0]
+    return solve_all_columns(objective, start, control)
+
+
+def solve_all_columns(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
+    """It drops aliased features, and follows separated ones to their limit."""
+    is_plain = (
+        control.method == "auto"
+        and control.callback is None
+        and is_small(objective.shape, control.rough)
+    )
+    if is_plain and (solution := solve_plainly(objective, start, control)):
         return solution
-    newton = Newton(objective) if name == "newton" else None  # It may refuse, so it comes first.
-    if len(aliased := aliased_features(objective)):
-        objective.penalty = objective.penalty.pin(aliased)
-        start = None if start is None else objective.penalty.project(start)
-    if start is None and objective.shape.overhead:
-        start = start_without_reading(objective, _solve_part)
+    if control.rough:
+        return _minimise(objective, start, control)
+    given = objective.penalty
+    unbound, idle = _without_idle_bounds(given)
+    dependent, is_identified = aliased_features(objective.data, unbound)
+    objective.penalty = unbound.pin(dependent) if len(dependent) else unbound
+    aliased = dependent if idle is None else dependent[~idle[dependent]]  # Those may not be zero.
+    pinned = objective.penalty if idle is None else given.pin(aliased)
+    if start is not None and objective.penalty is not given:
+        start = objective.penalty.project(start)
+    solution = _to_the_limit(objective, start, control)
+    objective.penalty, theta = pinned, solution.theta
+    if idle is not None:
+        lacking = np.maximum(given.lower - theta, 0).max(axis=1) - np.maximum(
+            theta - given.upper, 0
+        ).max(axis=1)
+        theta = pinned.project(theta + (lacking * idle)[:, None])
+    return solution._replace(
+        theta=theta, aliased=tuple(aliased.tolist()), is_identified=is_identified
+    )
 
-    if newton:
-        solution = minimise(objective, newton, start, control)
-    elif name == "auto" and len(aliased):  # Those may be all that kept it from the compiled loop.
-        solution = _solve_part(objective, start, control)
-    else:
-        run = partial(_solve_large, name=name)
-        solution = solve_without_rare_columns(objective, start, control, run)
-        solution = solution or run(objective, start, control)
-    return solution._replace(aliased=tuple(aliased.tolist()))
+
+def _without_idle_bounds(penalty: Penalty) -> tuple[Penalty, np.ndarray | None]:
+    """Softmax can meet one bound on an unpenalised feature by shifting all its classes alike."""
+    if penalty.is_smooth or penalty.n_scores == 1:
+        return penalty, None
+    idle = (penalty.may_diverge() & ~penalty.is_unbounded()).all(axis=1)
+    return (penalty.unbound(idle), idle) if idle.any() else (penalty, None)
 
 
-def _solve_part(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
-    """`auto`, for some rows or columns of a problem whose rank is already settled."""
-    return solve_small(objective, start, control) or _solve_large(objective, start, control)
-
-
-def _solve_large(
-    objective: Objective,
-    start: np.ndarray | None,
-    control: Control,
-    name: str = "auto",
-    sampling: bool = True,
-) -> Solution:
-    shape, recipes = objective.shape, Recipes(objective)
-    if needs_working_set(objective, recipes):
-        return solve_on_working_sets(objective, start, control, _solve_part)
-
-    newton = recipes.newton_time() / recipes.iteration if name == "auto" else math.inf
-    if shape.overhead > 8 * shape.pass_time(False) and newton < CHEAP:
-        # Exact Hessians ride on reads that are paid for anyway.
-        return minimise(objective, Newton(objective), start, control)
-
-    if start is None and name == "auto":
-        start = start_in_row_space(objective, control.goal(False), _solve_part)
-    curvature, is_sampled = _first_curvature(objective, recipes, start is None, sampling)
-    if is_sampled and curvature.sketcher.sample is not None:
-        start = fit_sample(objective, curvature.sketcher.sample, _solve_part)
-    sample_rows = curvature.recipe.rows if is_sampled else None
-    watch = _Watch(objective, control, sample_rows, newton, name == "auto")
-    solution = minimise(objective, _solver(name, curvature), start, control, watch)
-
-    if watch.is_misled:
-        return _solve_large(objective, None, control, name, sampling=False)
-    if name != "auto" or solution.status != "stalled":
+def _to_the_limit(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
+    """The fit to the rows that a separation leaves proves that none of them is separated too."""
+    solution, rest = _minimise(objective, start, control), objective
+    stages: list[tuple[Data, Penalty, np.ndarray]] = []
+    undetermined = np.zeros(objective.penalty.shape)
+    while solution.separation is not None and len(stages) < MAX_LIMITS:
+        direction = solution.separation.direction
+        try:
+            limit = limit_along(rest.data, rest.penalty, solution.theta, direction)
+        except UndecidedError:
+            break
+        stages.append((rest.data, rest.penalty, direction))
+        undetermined += limit.undetermined
+        passes, rest = rest.n_passes, Objective(limit.data, limit.penalty)
+        rest.n_passes = passes
+        solution = _minimise(rest, limit.start, control)
+    if not stages:
         return solution
-    if newton < PATIENCE:
-        # Many refused steps mean walls, which Newton avoids only if it starts afresh.
-        start = None if objective.n_passes > 3 * watch.iterations else solution.theta
-        return minimise(objective, Newton(objective), start, control)
-    curvature = Curvature(objective, recipes, curvature.recipe)
-    return minimise(objective, _solver("newton-cg", curvature), solution.theta, control)
+    theta = solution.theta
+    for data, penalty, direction in reversed(stages):
+        theta = far_along(data, penalty, theta, direction)
+    objective.n_passes = rest.n_passes + 2 * len(stages)
+    separation = Separation(
+        theta - solution.theta,
+        undetermined,
+        tuple(direction for *_, direction in stages),
+        solution.theta if solution.status == "converged" else None,
+        rest.penalty.is_movable(),
+    )
+    return solution._replace(
+        theta=objective.penalty.project(theta), status="separated", separation=separation
+    )
 
 
-def _first_curvature(
-    objective: Objective, recipes: Recipes, is_cold: bool, sampling: bool
-) -> tuple[Curvature, bool]:
-    """Also, whether its sample is large enough to give the start."""
-    shape, memory = objective.shape, objective.memory
-    if memory and memory.hessian and memory.hessian.recipe.structure in recipes.structures:
-        return Curvature(objective, recipes, memory.hessian.recipe), False
-    recipe = recipes.first(WHOLE)
-    can_sample = not shape.overhead  # A source's own sample may be smaller than a recipe needs.
-    gives_start = is_cold and sampling and can_sample and recipe.structure == WHOLE
-    gives_start &= ROWS_PER_UNKNOWN * shape.unknowns < recipe.rows < shape.rows / 3
-    if is_cold and not gives_start and SHARED in recipes.structures:
-        # At the null model all the blocks are alike.
-        recipe = recipes.first(SHARED) if recipe.time > 3 * recipes.iteration else recipe
-    can_sample &= recipe.structure != DIAGONAL and recipe.rows < shape.rows / 3
-    sample = objective.data.sample(recipe.rows) if can_sample else None
-    return Curvature(objective, recipes, recipe, sample), gives_start
+def _minimise(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
+    solution = plan_run(objective, start, control).finish()
+    assert solution is not None
+    return solution
 
 
-def _solver(name: str, curvature: Curvature) -> Solver:
-    if not curvature.objective.penalty.is_smooth:
-        return ProximalQuasiNewton(curvature)
-    return {"gd": GradientDescent, "newton-cg": NewtonCG}.get(name, LBFGS)(curvature)
+def plan_run(objective: Objective, start: np.ndarray | None, control: Control) -> Run:
+    shape, warm, is_auto = objective.shape, objective.warm, control.method == "auto"
+    if start is None and shape.overhead:
+        start = start_without_reading(objective, solve)
+    if control.method == "newton" or (is_auto and is_small(shape)):
+        return Run(objective, start, control, None)
+    prices = Prices(objective)
+    # Exact Hessians ride on reads that are paid for anyway.
+    rides = shape.overhead > 8 * shape.pass_time(False) and WHOLE in prices
+    if is_auto and rides and shape.newton_time() < 2 * tuning.NEWTON_COST * prices.iteration:
+        return Run(objective, start, control, None)
+    if warm and warm.hessian and warm.hessian.plan.structure in prices:
+        return Run(objective, start, control, (prices, warm.hessian.plan, None))
 
-
-@dataclass
-class _Watch:
-    """Tells when a quasi-Newton run should give way to another."""
-
-    objective: Objective
-    control: Control
-    sample_rows: int | None  # Behind the start, if it is a sample's optimum.
-    newton: float  # The cost of an exact iteration, in quasi-Newton ones.
-    is_auto: bool
-    is_misled: bool = False
-    iterations: int = 0
-
-    def __call__(self, point: Point, gap: float) -> bool:
-        self.iterations += 1
-        if self.sample_rows and self.iterations <= 5:
-            # Rows that the sample lacks may be badly wrong, with no curvature to lead them back.
-            weight = self.objective.data.class_weights.sum() / self.sample_rows
-            self.is_misled = point.length < 0.1 or gap > 30 * weight * self.objective.shape.unknowns
-        is_slow = self.objective.n_passes > 18 * self.newton and not self.control.rough
-        return self.is_misled or is_slow or (self.is_auto and self.iterations > PATIENCE)
+    plan = prices.first()
+    if COLUMNS in prices and plan.structure < COLUMNS and warm and warm.needs_columns:
+        plan = prices.least(COLUMNS)
+    # A source's own sample may be smaller than a plan needs.
+    can_sample = not shape.overhead and plan.structure != DIAGONAL
+    gives_start = start is None and can_sample and plan.structure == WHOLE
+    gives_start &= tuning.ROWS_PER_PARAMETER * shape.n_params < plan.rows < shape.rows / 3
+    if (
+        start is None
+        and not gives_start
+        and SHARED in prices
+        and plan.time > 3 * (prices.iteration + 2 * CALL)
+    ):
+        plan = prices.first(SHARED)  # At the null model all the blocks are alike.
+    can_sample &= plan.structure != DIAGONAL and plan.rows < shape.rows / 3
+    sample = objective.data.sample(plan.rows) if can_sample else None
+    if gives_start and sample is not None:
+        start = fit_sample(objective, sample, solve_all_columns, objective.penalty)
+    return Run(objective, start, control, (prices, plan, sample))

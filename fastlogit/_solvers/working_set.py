@@ -1,138 +1,217 @@
-"""L1 on many columns: solves on the few that matter, then checks all the others."""
+"""L1 on many columns: solves on the few that matter, and proves that the others stay at zero.
+
+The working set's dual point q serves the whole problem if every other column has |v| ≤ l1. By
+Pinsker's inequality v is within ‖x‖ √(divergence / 2) of the slope at p, so one read tells. This
+is the gap safe rule of Ndiaye, Fercoq, Gramfort and Salmon (2017).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._kernels.orthant import pull as pull_of
-from .._objective.batch import Batch
-from .._objective.evaluation import Request
-from .._objective.objective import Memory, Objective
-from .._objective.penalty import Penalty
-from .._objective.shared import read_together
+from .._core import tuning
+from .._core.penalty import Penalty
+from .._core.solver import null_start
+from .._objective.costs import CALL
+from .._objective.objective import NonFiniteError, Objective, WarmStart, evaluate_together
 from .control import Control, Solution, Solve
-from .recipes import WHOLE, Recipes
+from .plans import WHOLE, Prices
+
+MAX_ROUGH_ROUNDS = 30
+CUT_OFF = ("max_iter", "stopped")
 
 
-class WorkingSet:
-    """A copy of some features, the intercept first."""
+class _Line(NamedTuple):
+    """The features, by how near their slopes are to their L1."""
 
-    def __init__(self, data: Batch, features: np.ndarray) -> None:
-        self.features = features
-        self.data = data.changed(design=data.design.select(features[1:] - 1, data.threads))
-        self.memory = Memory()
+    ratios: np.ndarray
+    active: int  # Nonzero or unpenalised.
+    wanting: int  # Of the others, those whose slope exceeds their L1,
+    near: int  # or comes near it.
+    room: int  # How many of those one round may take in.
 
-    def leaves_out(self, pull: np.ndarray) -> bool:
-        return bool(np.count_nonzero(pull > 1) > np.count_nonzero(pull[self.features] > 1))
+
+def needs_working_sets(objective: Objective) -> bool:
+    penalty = objective.penalty
+    if penalty.is_smooth or not objective.is_in_memory:
+        return False
+    if np.count_nonzero(penalty.l1[:, 0]) <= tuning.WORKING_SET_FEATURES:
+        return False
+    prices = Prices(objective)
+    return WHOLE not in prices or prices.least(WHOLE).time > 3 * prices.iteration
+
+
+class WorkingSets:
+    """Along a path, a run of strengths shares a set and the read that checks it."""
+
+    def __init__(self, objective: Objective, solve: Solve) -> None:
+        self.objective, self.solve_set = objective, solve
+        self.data: Any = objective.data
+        self.warm = WarmStart()
+        self.features = np.zeros(0, np.intp)  # The set, the intercept first.
+        self.solved: list[tuple[float, np.ndarray]] = []  # (total L1, gradient) at the last optima.
 
     def solve(
-        self, objective: Objective, theta: np.ndarray, control: Control, solve: Solve
-    ) -> Solution:
-        penalty = objective.penalty.select(self.features)
-        part = Objective(self.data, penalty, objective.single, self.memory)
-        part.is_working_set = True
-        objective.memory = memory = objective.memory or Memory()
-        self.memory.optimism = memory.optimism
-        solution = solve(part, theta[self.features], control)
-        memory.optimism = self.memory.optimism
-        objective.single &= part.single
-        theta = np.zeros(theta.shape)
-        theta[self.features] = solution.theta
-        separating = tuple(self.features[list(solution.separating)].tolist())
-        return solution._replace(theta=theta, separating=separating)
+        self,
+        penalties: Sequence[Penalty],
+        start_after: Callable[[list[Solution]], np.ndarray | None],
+        controls: Sequence[Control],
+    ) -> list[Solution]:
+        """For the first one or more of `penalties`, which grow weaker."""
+        theta, kept, is_settled = start_after([]), np.zeros(1, np.intp), bool(self.solved)
+        if self.solved:
+            gradient, self.warm.needs_columns = self._forecast(penalties[-1]), False
+        else:
+            theta, gradient = self._first_point(penalties[0], theta)
+        for rounds in count():  # After the rough ones, each round adds to `kept` or ends the fit.
+            line = self._line_up(penalties[-1].kkt_ratio(theta, gradient))
+            is_next = bool(self.solved) and not rounds and line.near <= line.room
+            if len(penalties) > 1 and not is_next:
+                half = len(penalties) // 2 if self.solved else 1
+                return self.solve(penalties[:half], start_after, controls[:half])
+            # A proof takes many iterations, so unless they are cheap the set is confirmed first.
+            is_cheap = (
+                self.data.shape.narrowed(line.active + line.room).pass_time(False)
+                < self.data.shape.pass_time(False) / 2
+                and self.data.shape.dense
+            )
+            is_near = line.wanting <= max(line.active // 4, 10) and (is_settled or is_cheap)
+            is_final = is_next or is_near or rounds > MAX_ROUGH_ROUNDS
+            is_settled = is_final or (line.wanting <= line.room and not is_cheap)
+            # A rough round has no diagnosis, so it would follow separated rows all the way.
+            is_final |= is_settled and bool(penalties[0].may_diverge()[1:].any())
+            self._choose(line, is_next, is_final, kept)
+            if not is_final or controls[0].rough:
+                tol = tuning.WORKING_SET_TOLERANCE * (
+                    1e-3 if is_settled else 30 if line.wanting > line.room else 1
+                )
+                control = replace(controls[0], tol=tol, rough=True, polish=False)
+                solution = self._solve(penalties[0], theta, control)
+                if solution.status in CUT_OFF or is_final:
+                    return [solution._replace(gap=solution.value)]
+                theta, (gradient,) = solution.theta, self._gradients([solution])
+                continue
 
+            solutions: list[Solution] = []
+            for penalty, control in zip(penalties, controls, strict=True):
+                self.warm.needs_columns &= not solutions
+                solutions.append(
+                    self._solve(penalty, start_after(solutions) if solutions else theta, control)
+                )
+            gradients = self._gradients(solutions)
+            sound, doubtful = self._check(penalties, solutions, gradients)
+            if sound:
+                return solutions[:sound]
+            if solutions[0].status in CUT_OFF:
+                return [solutions[0]._replace(gap=solutions[0].value)]
+            if len(doubtful) > max(line.active, 100) and not controls[0].polish:
+                # A smaller divergence may clear them, for less than taking them in would cost.
+                controls, doubtful = [replace(controls[0], polish=True)], doubtful[:0]
+            penalties, controls = penalties[:1], controls[:1]
+            theta, gradient, kept = (
+                solutions[0].theta,
+                gradients[0],
+                np.append(self.features, doubtful),
+            )
+        raise AssertionError
 
-def needs_working_set(objective: Objective, recipes: Recipes) -> bool:
-    penalty = objective.penalty
-    return (
-        not penalty.is_smooth
-        and not objective.is_working_set
-        and isinstance(objective.data, Batch)
-        and int(np.count_nonzero(penalty.l1)) > 200
-        and (WHOLE not in recipes.structures or recipes.least(WHOLE).time > 3 * recipes.iteration)
-    )
+    def _line_up(self, ratios: np.ndarray) -> _Line:
+        active = int(np.count_nonzero(ratios == np.inf))
+        wanting = int(np.count_nonzero(ratios > 1)) - active
+        near = int(np.count_nonzero(ratios > 1 - tuning.WORKING_SET_MARGIN)) - active
+        room = max(2 * active, len(ratios) // (100 if self.data.shape.dense else 30), 50)
+        if (
+            self.data.shape.pass_time(False) < 2 * CALL
+        ):  # Another round would cost more than a wide one.
+            room = max(room, len(ratios) // 3)
+        return _Line(ratios, active, wanting, near, room)
 
+    def _first_point(
+        self, penalty: Penalty, start: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The better of `start` and the null model, with its gradient."""
+        objective = self.objective
+        objective.use_float32 = False
+        self.norms, sums = objective.norms_and_sums(theta := null_start(objective.loss, penalty))
+        gradient, null_value = sums.gradient, sums.loss + penalty.value(theta)
+        if not np.isfinite(self.norms.sum() + gradient.sum()):
+            raise NonFiniteError
+        if (
+            start is not None
+            and (sums := objective.evaluate(start)).loss + penalty.value(start) <= null_value
+        ):
+            return start, sums.gradient
+        return theta, gradient
 
-def solve_on_working_sets(
-    objective: Objective, start: np.ndarray | None, control: Control, solve: Solve
-) -> Solution:
-    if start is not None and objective.memory and (chosen := objective.memory.working_set):
-        return chosen.solve(objective, start, control, solve)  # Its chooser checks the rest.
-    data, penalty = objective.data, objective.penalty
-    assert isinstance(data, Batch)
-    point = objective.evaluate_start(start, lambda _: Request())
-    pull, kept = pull_of(penalty, point.theta, point.gradient), np.zeros(1, np.intp)
-    working = None
-    while True:
-        active = int((pull == np.inf).sum())
-        wanting = int((pull > 1).sum()) - active
-        most = max(2 * active, len(pull) // (100 if data.shape.dense else 30), 50)
-        if working is None or working.leaves_out(pull):
-            working = WorkingSet(data, _strongest(pull, min(most, 2 * wanting + active // 3), kept))
-        # While many features are left out, precision on the others would be wasted.
-        is_final = not working.leaves_out(pull) and wanting <= max(active // 4, 10)
-        rough = replace(control, tol=1e-4, rough=True, polish=False)
-        solution = working.solve(objective, point.theta, control if is_final else rough, solve)
-        if solution.status != "converged":
-            return solution
-        point = objective.evaluate(solution.theta)
-        pull = pull_of(penalty, point.theta, point.gradient)
-        if is_final and not working.leaves_out(pull):
-            return solution
-        kept = working.features if is_final else kept
+    def _forecast(self, penalty: Penalty) -> np.ndarray:
+        """The gradient at this penalty's optimum. Between corners, a path's slopes are linear."""
+        (before, earlier), (now, gradient) = self.solved[0], self.solved[-1]
+        if not before > now:
+            return gradient
+        return gradient + (gradient - earlier) * min((now - penalty.l1.sum()) / (before - now), 20)
 
+    def _choose(self, line: _Line, is_next: bool, is_final: bool, kept: np.ndarray) -> None:
+        """The features that are `kept`, and the first in line, unless the last set will do."""
+        ratios, wanted = line.ratios, min(line.room, 2 * line.wanting + line.active // 3)
+        extra = line.near if is_next else max(min(line.near, len(ratios) * is_final), wanted)
+        place = max(len(ratios) - line.active - max(extra, 30), 0)
+        chosen = (ratios >= np.partition(ratios, place)[place]) & (ratios > 0)
+        needed = chosen & (ratios > 1 - tuning.WORKING_SET_MARGIN / 2 * is_final)
+        chosen[kept] = needed[kept] = True
+        is_enough = np.count_nonzero(needed[self.features]) == np.count_nonzero(needed)
+        if not is_enough or len(self.features) > 2 * np.count_nonzero(chosen):
+            self._copy(np.flatnonzero(chosen))
 
-class Screen:
-    """Along a path: one working set for a run of strengths, and one read to check them all."""
+    def _copy(self, features: np.ndarray) -> None:
+        self.features, self.warm = features, WarmStart(needs_columns=self.warm.needs_columns)
+        self.part = self.data.restricted(None, features)
 
-    def __init__(self, objective: Objective) -> None:
-        assert isinstance(objective.data, Batch)
-        self.data = objective.data
-        self.seen: list[tuple[float, np.ndarray, np.ndarray]] = []  # (strength, theta, gradient)
-        self.missed = np.zeros(1, np.intp)
+    def _solve(self, penalty: Penalty, start: np.ndarray | None, control: Control) -> Solution:
+        features = self.features
 
-    def choose(self, penalty: Penalty, strength: float) -> WorkingSet:
-        """For a run that ends at this penalty. Between its corners, a path's slopes are linear."""
-        (before, _, earlier), (now, theta, gradient) = self.seen[0], self.seen[-1]
-        if before > now:
-            gradient = gradient + (gradient - earlier) * min((now - strength) / (before - now), 20)
-        pull = pull_of(penalty, theta, gradient)
-        wanting = int((pull > 0.92).sum() - (pull == np.inf).sum())
-        self.working = WorkingSet(self.data, _strongest(pull, wanting, self.missed))
-        return self.working
+        def widen(theta: np.ndarray) -> np.ndarray:
+            wide = np.zeros(penalty.shape)
+            wide[features] = theta
+            return wide
 
-    def check(self, run: Sequence[tuple[float, Penalty, np.ndarray]], chosen: bool) -> int:
-        """How many of these (strength, penalty, theta), from the first, left no feature out."""
-        thetas = [theta for *_, theta in run]
-        data, batches = self.data, [self.data] * len(run)
-        if chosen:  # The working set gives the scores, so only the gradients need all of X.
-            stacked = np.hstack([theta[self.working.features] for theta in thetas])
-            scores = self.working.data.design.apply(stacked, threads=data.threads)[0]
-            offset = 0 if data.offset is None else data.offset
-            batches = [data.changed(offset=part + offset) for part in np.hsplit(scores, len(run))]
-            thetas = [np.zeros(thetas[0].shape)] * len(run)
-        sums = read_together(batches, thetas, None, False, False, data.threads)
-        sound, wanted = len(run), [np.zeros(1, np.intp)]
-        for index, ((strength, penalty, theta), own) in enumerate(zip(run, sums, strict=True)):
-            if chosen and self.working.leaves_out(pull := pull_of(penalty, theta, own.gradient)):
-                sound = min(sound, index)
-                wanted += [
-                    np.flatnonzero(pull > 0.97),
-                    self.working.features[: len(pull) * (not index)],
-                ]
-            elif index < sound:
-                self.seen = [*self.seen[-2:], (strength, theta, own.gradient)]
-        self.missed = np.concatenate(wanted)
-        return sound
+        part = Objective(self.part, penalty.select(features), True, self.warm)
+        solution = self.solve_set(part, None if start is None else start[features], control)
+        return solution.widened(widen)._replace(
+            aliased=tuple(features[list(solution.aliased)].tolist())
+        )
 
+    def _gradients(self, solutions: list[Solution]) -> np.ndarray:
+        """The set gives the scores, so all of X is needed for one product only."""
+        data, stacked = self.data, np.hstack([each.theta[self.features] for each in solutions])
+        scores = self.part.design.apply(stacked, threads=data.threads)[0]
+        offset = 0 if data.offset is None else data.offset
+        batches = [data.changed(offset=part + offset) for part in np.hsplit(scores, len(solutions))]
+        self.objective.n_passes += 1
+        zeros = [np.zeros(self.objective.penalty.shape)] * len(batches)
+        return evaluate_together(batches, zeros, False, data.threads)[1]
 
-def _strongest(pull: np.ndarray, count: int, kept: np.ndarray) -> np.ndarray:
-    """The features that are `kept` or in the model, and the next `count` in line."""
-    size = min(int((pull == np.inf).sum()) + max(count, 30), len(pull))
-    threshold = np.partition(pull, len(pull) - size)[len(pull) - size]
-    chosen = (pull >= threshold) & (pull > 0)
-    chosen[kept] = True
-    return np.flatnonzero(chosen)
+    def _check(
+        self, penalties: Sequence[Penalty], solutions: list[Solution], gradients: np.ndarray
+    ) -> tuple[int, np.ndarray]:
+        """How many solutions, from the first, hold for all the columns; and what the next lacks."""
+        for sound, point in enumerate(zip(penalties, solutions, gradients, strict=True)):
+            if len(doubtful := self._doubtful(*point)):
+                return sound, doubtful
+            self.solved = [*self.solved[-2:], (float(point[0].l1.sum()), point[2])]
+        return len(solutions), doubtful
+
+    def _doubtful(self, penalty: Penalty, solution: Solution, gradient: np.ndarray) -> np.ndarray:
+        """The features outside the set that the proof does not cover."""
+        ratios = penalty.kkt_ratio(solution.theta, gradient)
+        with np.errstate(all="ignore"):
+            ratios += self.norms * (solution.divergence / 2) ** 0.5 / penalty.l1[:, 0]
+        is_doubtful = ~(ratios <= 1)
+        if penalty.pinned is not None:
+            is_doubtful &= ~penalty.pinned.all(axis=1)
+        is_doubtful[self.features] = False
+        return np.flatnonzero(is_doubtful)

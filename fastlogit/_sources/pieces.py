@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.design import Design, Sparse
+from .._data.design import ColumnTransform, Design, Sparse
 from .._data.matrices import read_design
 from .._data.schema import Schema
 from .._data.targets import Counts, Target, encode, read_offset, read_target
@@ -145,8 +145,7 @@ class Layout(NamedTuple):
     has_shares: bool
     is_sparse: bool
     threads: int | None
-    centre: np.ndarray | None = None
-    scale: np.ndarray | None = None
+    transform: ColumnTransform | None = None
 
     def batch(self, piece: Piece) -> Batch:
         """It shares the piece's numbers, and recodes its levels and classes."""
@@ -155,8 +154,7 @@ class Layout(NamedTuple):
             labels = places(classes, self.classes, "y").take(labels)
             if self.has_shares:  # These proportions happened to be all 0 or 1.
                 shares, labels = labels[:, None].astype(np.float64), None
-        design = self._design(piece)
-        design.set_frame(self.centre, self.scale)
+        design = self._design(piece).transformed(self.transform)
         batch = Batch(
             design, self.class_weights, labels, shares, weights, piece.offset, threads=self.threads
         )

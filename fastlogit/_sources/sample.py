@@ -24,34 +24,41 @@ class Draw(NamedTuple):
     piece: Piece
     tickets: np.ndarray
     chances: np.ndarray
+    is_copy: bool = False
 
     @classmethod
     def of(cls, piece: Piece, seed: int) -> Draw:
         n = piece.design.n_rows
         return cls(piece, np.random.default_rng([SALT, seed]).random(n), np.ones(n))
 
-    def thinned(self, rates: np.ndarray) -> Draw:
-        """`rates` is the chance for a unit of weight, in each of the piece's classes."""
-        _, labels, shares, weights, _ = self.piece.target
-        chances = rates[labels] if shares is None else (all_shares(shares) * rates).sum(axis=1)
-        chances = np.minimum(self.chances, chances if weights is None else chances * weights)
+    def thinned(self, rates: np.ndarray | None) -> Draw:
+        """`rates` is the chance for a unit of weight, by the piece's classes. None keeps all."""
+        (_, labels, shares, weights, _), chances = self.piece.target, self.chances
+        if rates is not None:
+            own = rates[labels] if shares is None else (all_shares(shares) * rates).sum(axis=1)
+            chances = np.minimum(chances, own if weights is None else own * weights)
         rows = np.flatnonzero(self.tickets < chances)
-        return Draw(self.piece.take(rows), self.tickets[rows], chances[rows])
+        return Draw(self.piece.take(rows), self.tickets[rows], chances[rows], True)
 
 
-def join(draws: list[Draw], layout: Layout, centring: bool) -> Batch:
-    """The sample as one batch, in a frame that suits it and so suits the source."""
+def join(draws: list[Draw], layout: Layout, centring: bool) -> tuple[Batch, np.ndarray, Layout]:
+    """(the sample as one batch, its rows' chances, the layout with a transform that suits them)"""
     batches = [layout.batch(draw.piece) for draw in draws]
     labels, shares, weights, offset = (
         _stack([getattr(batch, name) for batch in batches])
         for name in ("labels", "shares", "weights", "offset")
     )
-    weights = (1 if weights is None else weights) / _stack([draw.chances for draw in draws])
-    design = _stack_designs([batch.design for batch in batches])
-    is_moderate = design.frame(centring)
-    return Batch(
-        design, layout.class_weights, labels, shares, weights, offset, is_moderate, layout.threads
+    chances, design = (
+        _stack([draw.chances for draw in draws]),
+        _stack_designs([batch.design for batch in batches]),
     )
+    weights = (1 if weights is None else weights) / chances
+    transform, is_moderate = design.choose_transform(centring, weights)
+    sample = Batch(
+        design.transformed(transform), layout.class_weights, labels, shares, weights, offset,
+        is_moderate, layout.threads,
+    )  # fmt: skip
+    return sample, chances, layout._replace(transform=transform)
 
 
 def _stack(arrays: list[Any]) -> Any:

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from .._data.matrices import LARGEST_VALUE, refuse_values
 from .._data.schema import Schema
 from .._data.targets import refuse_identifiers
 from .._objective.batch import Batch
+from .._objective.costs import Shape
 from .._objective.evaluation import Result
 from .fingerprint import MODULUS, fingerprint
 from .pieces import Layout, Piece, naming, read_piece
@@ -56,20 +59,20 @@ class Source:
         if survey is None or not survey.schema.n_columns:
             raise ValueError("The source is empty or exhausted: it gave no rows, or no columns.")
         refuse_identifiers(survey.class_rows)
-        if not survey.thin().draws:
+        if not (survey.thin().draws and survey.class_weights.any()):
             raise ValueError("The weights are all zero, so there is nothing to fit.")
         layout = survey.layout(threads)
-        width = len(layout.classes) if len(layout.classes) > 2 else 1
-        if (given := survey.form["the offset's columns"]) not in (None, width):
-            raise ValueError(f"offset must have {width} column(s), but has {given}.")
-        self._sample = sample = join(survey.draws, layout, centring)
-        self.layout = layout._replace(centre=sample.design.centre, scale=sample.design.scale)
+        n_scores = len(layout.classes) if len(layout.classes) > 2 else 1
+        if (given := survey.form["the offset's columns"]) not in (None, n_scores):
+            raise ValueError(f"offset must have {n_scores} column(s), but has {given}.")
+        self._sample, self._chances, self.layout = join(survey.draws, layout, centring)
+        sample = self._sample
         self.class_weights, self.has_offset = layout.class_weights, sample.has_offset
         self.has_clusters = "clusters" in survey.form["the per-row options"]
         self.is_moderate = sample.is_moderate
-        self.is_single = sample.is_moderate and survey.is_single
+        self.is_float32 = sample.is_moderate and survey.is_float32
         self.form = survey.form
-        self.shape = survey.shape(sample.shape)._replace(overhead=self.overhead(survey))
+        self.shape = survey.shape(sample.shape).but(overhead=self.overhead(survey))
 
     def read(self, task: Callable[[Part], Tally], add: Combine) -> Tally:
         """Adds up the task's results over all parts, in order."""
@@ -110,9 +113,77 @@ class Source:
         """It takes no read, and so has at most the rows that the survey kept."""
         return self._sample if 2 * rows > self._sample.shape.rows else self._sample.sample(rows)
 
+    def gathered(self) -> Batch | Source:
+        """A small source is all in its sample. One more read shows that it does not change."""
+        if self._sample.shape.rows < self.shape.rows:
+            return self
+        self.reduce(_count_rows)
+        return self.subset(self.shape.rows)
+
+    def subset(self, rows: int) -> Batch:
+        own = self._sample.changed(weights=self._sample.weights * self._chances)
+        return (
+            own
+            if 2 * rows > own.shape.rows
+            else own.subset(int(rows * self.shape.rows / own.shape.rows))
+        )
+
+    def map(self, function: Callable[..., Batch], *args: Any) -> Mapped:
+        return Mapped(self, function, args)
+
     def refuse(self, schema: Schema) -> NoReturn:
         self.reduce(_refuse_if_guilty, schema)
         self._sample.refuse(schema)  # No cell is to blame, which is what this says.
+
+
+class Mapped:
+    """A source whose batches each go through a function."""
+
+    class_weights: np.ndarray
+    threads: int | None
+    shape: Shape
+
+    def __init__(self, source: Source | Mapped, function: Callable[..., Batch], args: Any) -> None:
+        self.source, self.function, self.args = source, function, args
+        self.class_weights, self.threads = source.class_weights, source.threads
+        self.is_float32, self.is_moderate = False, False
+        example = self.sample(1)
+        self.shape, self.has_offset = (
+            source.shape.but(n_scores=example.n_scores),
+            example.has_offset,
+        )
+
+    def reduce(
+        self, function: Callable[..., Result], *args: Any, combine: Any = operator.iadd
+    ) -> Result:
+        return self.source.reduce(
+            _compose, self.function, self.args, function, args, combine=combine
+        )
+
+    def sample(self, rows: int) -> Batch:
+        """The function sees the rows' own weights, which may decide what it does with them."""
+        own = self.subset(rows)
+        return own.reweighted(
+            np.full(own.shape.rows, self.source.shape.rows / max(own.shape.rows, 1))
+        )
+
+    def subset(self, rows: int) -> Batch:
+        return self.function(self.source.subset(rows), *self.args)
+
+    def map(self, function: Callable[..., Batch], *args: Any) -> Mapped:
+        return Mapped(self, function, args)
+
+    def gathered(self) -> Mapped:
+        return self
+
+    def refuse(self, schema: Schema) -> NoReturn:
+        self.source.refuse(schema)
+
+
+def _compose(
+    batch: Batch, first: Callable[..., Batch], its: Any, then: Callable[..., Any], args: Any
+) -> Any:
+    return then(first(batch, *its), *args)
 
 
 def _run(work: Callable[[Part], Any], may_change: bool, part: Part) -> Tally:
@@ -141,6 +212,10 @@ def _conform(layout: Layout, form: Any, piece: Piece) -> Batch:
                 f"and now are {piece.form[what]}."
             )
     return layout.batch(piece)
+
+
+def _count_rows(batch: Batch) -> int:
+    return batch.shape.rows
 
 
 def _refuse_if_guilty(batch: Batch, schema: Schema) -> int:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
 from typing import Any
 
+from .._kernels.pool import default_threads, map_reduce
 from .fingerprint import fingerprint
 from .pieces import read_piece
 from .source import Combine, Part, Source, Tally, read_part
@@ -22,26 +22,30 @@ class Stream(Source):
 
     def read(self, task: Callable[[Part], Tally], add: Combine) -> Tally:
         """The caller's thread does the reading, because a database cursor may be tied to it."""
-        total = Tally()
-        pending: Future[Tally] | None = None
+        total, items = Tally(), enumerate(self._open())
         witness: tuple[Any, Tally] | None = None  # The first batch, and what it was when new.
+        # The reader mostly waits, so it does not count against the threads that compute.
+        threads = self.threads or default_threads()
+        upcoming = next(items, None)
 
-        def absorb(total: Tally, number: int, item: Any) -> Tally:
-            return add(total, task(read_part("batch", number, item)))
+        def fetch() -> list[Any]:
+            return [next(items, None)]
 
-        with ThreadPoolExecutor(1, "fastlogit-stream") as pool:
-            for number, item in enumerate(self._open()):
-                total = pending.result() if pending else total
-                # The context carries NumPy's error state.
-                pending = pool.submit(copy_context().run, absorb, total, number, item)
-                if self.may_overlap:
-                    continue
-                total = pending.result()
-                if self.may_overlap is None and witness is None and total.rows:
-                    witness = item, total
-                elif witness is not None and total.rows > witness[1].rows:
-                    self.may_overlap, witness = _is_intact(*witness), None
-            return pending.result() if pending else total
+        def absorb() -> list[Any]:
+            return [add(total, task(read_part("batch", number, item)))]
+
+        while upcoming is not None:
+            number, item = upcoming
+            if self.may_overlap and (self.threads or 2) > 1:
+                upcoming, total = map_reduce(operator.call, [fetch, absorb], threads + 1)
+                continue
+            (total,) = absorb()
+            if self.may_overlap is None and witness is None and total.rows:
+                witness = item, total
+            elif witness is not None and total.rows > witness[1].rows:
+                self.may_overlap, witness = _is_intact(*witness), None
+            (upcoming,) = fetch()
+        return total
 
     def _open(self) -> Iterable[Any]:
         items = self.batches()

@@ -30,7 +30,7 @@ class Survey:
     class_rows: np.ndarray  # Of labels only.
     has_shares: bool
     is_sparse: bool
-    is_single: bool
+    is_float32: bool
     batches: int
     rows: int
     dense_bytes: int
@@ -53,7 +53,7 @@ class Survey:
             class_rows=np.bincount(labels, minlength=len(target.classes)),
             has_shares=target.shares is not None,
             is_sparse=design.sparse is not None and not piece.schema.levels,
-            is_single=design.is_single,
+            is_float32=design.is_float32,
             batches=1,
             rows=n,
             dense_bytes=n * design.row_bytes,
@@ -75,7 +75,7 @@ class Survey:
         for column, order in other.orders.items():
             self.orders.setdefault(column, {}).update(order)
         self.is_sparse |= other.is_sparse
-        self.is_single &= other.is_single
+        self.is_float32 &= other.is_float32
         self.batches += other.batches
         self.rows += other.rows
         self.dense_bytes += other.dense_bytes
@@ -119,6 +119,10 @@ class Survey:
         # Rare classes are drawn more often, because each of their rows tells more.
         portions = np.maximum(np.sqrt(self.class_weights), 1e-150)
         rates = share * self._capacity() / portions.sum() / portions
+        if self.rows <= share * self._capacity():  # They may be the whole source.
+            self.draws += [draw if draw.is_copy else draw.thinned(None) for draw in draws]
+            self.drawn += sum(len(draw.tickets) for draw in draws)
+            return
         for draw in draws:
             own = draw.piece.target.classes  # Those of Counts are not sorted, but are always whole.
             is_whole = len(own) == len(rates)
@@ -143,4 +147,4 @@ class Survey:
 
     def shape(self, sample: Shape) -> Shape:
         row_bytes, entries = self.dense_bytes // self.rows, self.entries / self.rows
-        return sample._replace(rows=self.rows, row_bytes=row_bytes, entries=entries)
+        return sample.but(rows=self.rows, row_bytes=row_bytes, entries=entries)

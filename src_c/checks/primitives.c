@@ -151,7 +151,8 @@ static void check_link(ptrdiff_t classes, ptrdiff_t n, int has_shares) {
         if (!has_shares) put(&targets, 0, r, label);
     }
     fl_block block = {n, classes, LD, &scores, &targets, has_shares, &w, &residuals, &curvature};
-    double loss = ops->link(&block), movement = ops->respond(&block, &out), sum = 0, largest = 0;
+    double loss = ops->link(&block), sum = 0, largest = 0;
+    double movement = ops->apply_score_hessian(&block, INFINITY, &out).movement;
     if (classes > 1) ops->cross_curvature(&block, 0, classes - 1, &spare);
     EACH(r, n) {
         double total = log_sum_exp(classes, r, classes == 1), weight = at(&w, 0, r), mean = 0, p[LD];

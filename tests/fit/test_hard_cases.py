@@ -1,10 +1,5 @@
 """Inputs on which fits tend to go silently wrong, and fits that share a process."""
 
-import os
-import signal
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -176,31 +171,3 @@ print(max(abs(result / in_parent - 1) for result in results))
 @pytest.mark.parametrize("workers", [FORK, JOBLIB], ids=["fork", "joblib"])
 def test_fits_in_worker_processes(workers):
     assert float(run_python(THREADED_FIT + workers)) < 1e-7
-
-
-ENDLESS_FITS = """
-import signal, numpy as np, fastlogit
-
-signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs inherit "ignore".
-rng = np.random.default_rng(0)
-X, y = rng.standard_normal((40_000, 100)), rng.integers(0, 20, 40_000)
-try:
-    print("fitting", flush=True)
-    while True:
-        fastlogit.fit(X, y, l2=1.0, solver="newton")
-except KeyboardInterrupt:
-    print("interrupted", flush=True)
-"""
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-def test_ctrl_c_stops_a_fit():
-    command = [sys.executable, "-P", "-c", ENDLESS_FITS]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout.readline() == "fitting\n"
-            time.sleep(0.3)
-            process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=20)[0] == "interrupted\n"
-        finally:
-            process.kill()

@@ -101,14 +101,11 @@ def test_a_new_working_set_does_not_end_on_its_first_estimate(seed):
     assert_allclose(objective_of(fastlogit.fit(X, y, l1=0.5), X, y, l1=0.5), best.objective, 1e-6)
 
 
-def test_arrays_outlive_the_fit_that_recycled_their_memory():
+def test_the_callback_sees_every_round_of_working_sets():
     X, y = hashed_text(5, 2000, 50_000)
-    kept = []
-    first = fastlogit.fit(X, y, l1=0.3, callback=lambda _: kept.append(np.zeros(50_001)))
-    coef = first.coef.copy()
-    fastlogit.fit(X, 1 - y, l1=0.3)
-    assert_array_equal(first.coef, coef)
-    assert_array_equal(kept, np.zeros((first.n_iter, 50_001)))
+    seen = []
+    model = fastlogit.fit(X, y, l1=0.3, callback=seen.append)
+    assert [each.objective for each in seen] == [each.objective for each in model.history]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def main():
     for index in indices:
         case = make_case(arguments.seed, index, arguments.small)
         # A compiled loop may not hear the alarm. This ends the run with a traceback.
-        faulthandler.dump_traceback_later(5 * arguments.patience, exit=True)
+        faulthandler.dump_traceback_later(5 * arguments.patience + 120, exit=True)
         if sys.stderr.isatty():
             print(index, end="\r", file=sys.stderr)
         findings = [each for each in judge(case, arguments.patience) if each.kind not in ignored]

@@ -78,7 +78,7 @@ def heavy_tails(rng, draft):
     columns = draft.pick(rng)
     values = draft.dense[:, columns]
     if rng.random() < 0.5:
-        draft.dense[:, columns] = np.exp(rng.uniform(1, 3) * values / values.std())
+        draft.dense[:, columns] = np.exp(rng.uniform(1, 3) * values / (values.std() or 1))
     else:
         draft.dense[:, columns] = values / abs(rng.normal(size=values.shape))
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import fastlogit
 from fastlogit._data import design
 from fastlogit._inference.scores import ClusterScores
-from fastlogit._objective import costs
+from fastlogit._objective import memory
 
 ROWS = 400
 GROUPS = np.random.default_rng(0).integers(40, size=ROWS)
@@ -140,7 +140,7 @@ def test_bad_clusters(options, message):
 
 
 def test_a_covariance_too_large_is_refused_before_the_fit(monkeypatch):
-    monkeypatch.setattr(costs, "memory_limit", lambda: 1e9)
+    monkeypatch.setattr(memory, "memory_limit", lambda: 1e9)
     X, y = scipy.sparse.eye_array(20_000, format="csr"), np.arange(20_000) % 2
     with pytest.raises(MemoryError, match="without covariance"):
         fastlogit.fit(X, y, covariance="classical", callback=pytest.fail)

@@ -63,7 +63,8 @@ def test_invalid_errors_are_withheld(options, reason):
 def test_separation_withholds_errors():
     with pytest.warns(fastlogit.SeparationWarning):
         model = fastlogit.fit(np.c_[:6.0], [0, 0, 0, 1, 1, 1], covariance="classical")
-    assert model.covariance is None
+    assert np.isnan(model.covariance).all()
+    assert_allclose(model.summary().coef, [[-np.inf, np.inf]])
     assert "firth=True" in str(model.summary())
 
 

@@ -15,7 +15,19 @@ ROOT = Path(__file__).parents[2]
 
 FIT = """
 import fastlogit, numpy as np
-assert fastlogit.fit(np.arange(4.0)[:, None], [0, 1, 0, 1]).converged
+from scipy import sparse, special
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(20_000, 300)) * (rng.random((20_000, 300)) < 0.1)
+y = X[:, 0] > rng.logistic(size=len(X))
+for data in (X[:200, :3], X.astype("f4"), sparse.csr_array(X)):
+    labels = y[: data.shape[0]]
+    for model in (fastlogit.fit(data, labels, l2=1), fastlogit.fit(data, labels, l1=1)):
+        assert model.converged
+        fitted = special.expit(data @ model.coef[0] + model.intercept)
+        assert abs(fitted.mean() - labels.mean()) < 1e-3
+assert fastlogit.fit_many(X[:, :3], y, groups=np.arange(len(y)) % 5).converged.all()
+assert fastlogit.fit(np.c_[:4.0], [0, 0, 1, 1]).separating == ("x0",)
 """
 USE_THE_EXTENSION = """
 import fastlogit, from_c, from_cython, numpy as np

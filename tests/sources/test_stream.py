@@ -18,6 +18,12 @@ import fastlogit
 from fastlogit import Counts, fit, fit_stream
 
 
+@pytest.fixture(autouse=True, params=["gathered", "apart"])
+def either_way(request):
+    if request.param == "apart":
+        request.getfixturevalue("sources_stay_apart")
+
+
 def in_batches(X, y, size=100, **per_row):
     def batches():
         batches.reads += 1

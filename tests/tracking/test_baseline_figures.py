@@ -3,7 +3,7 @@ import json
 import pytest
 
 from benchmarks.tracking import baseline
-from fastlogit._objective.objective import Objective
+from fastlogit._solvers.planner import Planner
 
 RECORDED = json.loads(baseline.FILE.read_text())
 
@@ -15,14 +15,13 @@ def test_figures_match_the_baseline(name, instruction_set):
 
 
 def test_one_extra_pass_is_caught(monkeypatch):
-    evaluate = Objective.evaluate
+    build = Planner.build
 
-    def repeat_the_first(self, *arguments, **options):
-        if not self.n_passes:
-            evaluate(self, *arguments, **options)
-        return evaluate(self, *arguments, **options)
+    def read_again(self):
+        self.objective.evaluate(self.solver.theta)
+        build(self)
 
     ranges = {key: [value, value] for key, value in baseline.measure("lbfgs").items()}
-    monkeypatch.setattr(Objective, "evaluate", repeat_the_first)
+    monkeypatch.setattr(Planner, "build", read_again)
     found = baseline.departures(baseline.measure("lbfgs"), ranges)
     assert any(each.startswith("passes") for each in found)

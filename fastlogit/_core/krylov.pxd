@@ -1,0 +1,13 @@
+from .._kernels.memory cimport Buffers
+from .evaluator cimport Evaluator
+from .metric cimport Metric
+
+
+cdef class ConjugateGradients(Buffers):
+    cdef Py_ssize_t n
+    cdef double *work
+
+    cdef double solve(
+        self, Evaluator evaluator, Metric metric, const double *theta, const double *vector,
+        double forcing, Py_ssize_t max_products, double *out,
+    ) except? -1 nogil

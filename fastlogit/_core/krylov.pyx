@@ -1,0 +1,61 @@
+"""Solves with the true Hessian, at one pass for each product (Hestenes and Stiefel, 1952)."""
+
+import numpy as np
+
+from libc.string cimport memcpy, memset
+
+from .._kernels.linalg cimport add_scaled, dot
+from .._kernels.memory cimport doubles
+
+cdef double NO_CURVATURE = 1e-15  # Beside the metric's.
+
+
+cdef class ConjugateGradients(Buffers):
+    def __init__(self, Py_ssize_t n_params):
+        self.n, self.work = n_params, self.vector(3 * n_params)
+
+    cdef double solve(
+        self, Evaluator evaluator, Metric metric, const double *theta, const double *vector,
+        double forcing, Py_ssize_t max_products, double *out,
+    ) except? -1 nogil:
+        """out ≈ (H + l2)⁻¹ vector, over the coefficients that the metric does not hold.
+
+        It ends once r·M⁻¹r has shrunk by `forcing`, and returns how far that has shrunk.
+        """
+        cdef Py_ssize_t n = self.n, count, i
+        cdef double *residual = self.work
+        cdef double *search = self.work + n
+        cdef double *spare = self.work + 2 * n
+        cdef double curvature, previous
+        memset(out, 0, n * sizeof(double))
+        memcpy(residual, vector, n * sizeof(double))
+        metric.solve(residual, search)
+        cdef double size = dot(residual, search, n), initial = size
+        for count in range(max_products):
+            if not size > forcing * initial:
+                break
+            metric.multiply(evaluator, theta, search, spare)
+            curvature = dot(search, spare, n)
+            if not curvature > NO_CURVATURE * size:
+                add_scaled(out, count == 0, search, n)
+                break
+            add_scaled(out, size / curvature, search, n)
+            add_scaled(residual, -size / curvature, spare, n)
+            metric.solve(residual, spare)
+            size, previous = dot(residual, spare, n), size
+            for i in range(n):
+                search[i] = spare[i] + size / previous * search[i]
+        return size / initial if initial > 0 else 0
+
+
+def conjugate_gradients(
+    Evaluator evaluator not None, Metric metric not None, theta not None, vector not None,
+    double forcing, Py_ssize_t max_products,
+):
+    cdef Py_ssize_t n = evaluator.n_features * evaluator.n_scores
+    out = np.empty(metric.penalty.shape)
+    ConjugateGradients(n).solve(
+        evaluator, metric, doubles(theta, n), doubles(vector, n), forcing, max_products,
+        doubles(out, n),
+    )
+    return out

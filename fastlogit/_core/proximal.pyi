@@ -1,0 +1,3 @@
+from .directions import Direction
+
+class Proximal(Direction): ...

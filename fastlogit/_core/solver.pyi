@@ -1,0 +1,68 @@
+from enum import IntEnum
+
+import numpy as np
+
+from .directions import Direction
+from .evaluator import Evaluator
+from .loss import Loss
+from .metric import Metric
+from .penalty import Penalty
+
+class Event(IntEnum):
+    EVALUATE = 1
+    METRIC = 2
+    ITERATED = 3
+    REVIEW = 4
+    PROOF = 5
+    SUSPECT = 6
+    DONE = 7
+
+class Status(IntEnum):
+    RUNNING = 0
+    CONVERGED = 1
+    MAX_ITER = 2
+    STALLED = 3
+    NOT_FINITE = 4
+
+def accuracy_promise(n: float) -> float: ...
+def null_start(loss: Loss, penalty: Penalty) -> np.ndarray: ...
+
+class Solver:
+    metric: Metric
+    direction: Direction
+    tol: float
+    looseness: float
+    review_at: float
+    max_iter: int
+    polishes: bool
+    proves: bool
+    proves_itself: bool
+    is_watched: bool
+    may_separate: bool
+    wants_metric: bool
+    status: Status
+    theta: np.ndarray
+    gradient: np.ndarray
+    trial_theta: np.ndarray
+    value: float
+    gap: float
+    divergence: float
+    estimate: float
+    forecast: float
+    uncorrected_gap: float
+    is_stuck: bool
+    excludes_separation: bool
+    stalls: int
+    n_iter: int
+    def __init__(
+        self, loss: Loss, penalty: Penalty, evaluator: Evaluator, tol: float, max_iter: int
+    ) -> None: ...
+    def use(self, metric: Metric, direction: Direction) -> None: ...
+    def use_newton(self) -> None: ...
+    def will_correct(self, features: np.ndarray) -> None: ...
+    def start(self, theta: np.ndarray | None = ...) -> None: ...
+    def run(self, evaluates: bool = ...) -> int: ...
+    def evaluate(self) -> None: ...
+    def supply(self, loss: float, gradient: np.ndarray) -> None: ...
+    def prove(self, rows: Evaluator, metric: Metric, max_products: int = ...) -> bool: ...
+    def history(self, first: int = ...) -> list[tuple[float, float, int]]: ...

@@ -1,0 +1,40 @@
+"""The thresholds that were found by timing. They decide how long a fit takes, and never its answer.
+
+Times are nominal nanoseconds. "Iterations" as a unit means the time of so many.
+"""
+
+# The solver's loop.
+PROOF_LEAD = 1.0  # A proof is tried once its forecast is under this many goals.
+FLOAT64_LEAD = 1.5  # Passes leave float32 when the next forecast should be under this many.
+FLOAT32_FLOOR = 1e-11  # They also do under this relative estimate, which is mostly rounding.
+HESSIAN_REUSE = 1e-7  # Under this relative estimate, Newton's method keeps its last Hessian.
+PATIENCE = 5.0  # Iterations without progress that make a stall.
+SLOW_BELOW = 1e-4  # Under this share of the null model's loss, estimates should fall quickly,
+SLOW_ITERATIONS = 6.0  # and after so many more iterations separation is looked for.
+
+# Metrics.
+SMALL = 250_000.0  # An exact Newton iteration that takes less needs no plan.
+FIRST_BUDGET = 10.0  # Iterations that the first metric may cost, on dense rows.
+FIRST_SPARSE_BUDGET = 4.0
+REBUILD_BUDGET = 1.0  # A later one may cost this share of the time so far.
+NEWTON_COST = 4.0  # An exact Hessian that costs fewer iterations is formed at every step.
+CRAWL = 100.0  # Under L1, with more iterations than this to go, coordinate descent takes over.
+SHORT_STEP = 0.3  # A step that is cut shorter shows that the metric is out of date.
+ROWS_PER_PARAMETER = 8.0  # With fewer, a sample's optimum is a poor start.
+SAMPLE_TOLERANCE = 0.2  # A sample is fitted to this share of its own sampling error.
+RESEMBLANCE = 2.0  # The ratio of diagonals within which one Hessian may stand for another.
+STIFFNESS = 1e5  # A column with this many times the usual curvature gets an exact block.
+FLOAT32_SKETCH_PIVOT = 1e-5  # Under these pivots, float32's rounding would distort a direction.
+FLOAT32_PASS_PIVOT = 1e-7
+ROW_SPACE_BUDGET = 60.0  # Iterations that a start from the products of wide rows may cost.
+FACTORS = 32.0  # The rank of the metric for wide dense rows.
+
+# Proofs.
+PROOF_BUDGET = 0.7  # Iterations that the first proof's Gram matrix may cost.
+PROOF_ROWS = 4.0  # The fewest rows, for each of its parameters, that a proof moves.
+
+# Working sets.
+WORKING_SET_FEATURES = 200.0  # Fewer columns are never worth one.
+WORKING_SET_MARGIN = 0.08  # A column whose slope is this near its L1 is taken in.
+WORKING_SET_TOLERANCE = 1e-4  # For the rounds that still leave many columns out.
+PATH_RUN = 12.0  # Strengths that share a working set.

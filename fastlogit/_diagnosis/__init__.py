@@ -1,0 +1,1 @@
+"""Why a problem has no single finite optimum: aliased columns, and separated classes."""

@@ -1,0 +1,237 @@
+"""A pass over rows in memory, in shards that threads share and that are added in order."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
+from libc.string cimport memset
+
+from .linalg cimport add_scaled
+from .loss cimport accumulate, open_pass
+from .memory cimport allocate, allocate_doubles, buffer_of, doubles, open_scratch, release
+from .pool cimport MAX_THREADS, count_shards, share_out, usable_threads
+from .simd cimport padded
+from .sums cimport N_ARRAYS, arrays_of, class_pairs, no_sums
+
+cnp.import_array()
+
+
+cpdef double pass_time(
+    double dense, double row_bytes, double entries, double n_scores, bint use_float32
+) noexcept nogil:
+    """Nominal nanoseconds for one row."""
+    cdef double speed = 1 + use_float32
+    cdef double products = max(row_bytes / 55, dense * n_scores / (28 * speed))
+    return products + (0.8 + 1.2 * n_scores) / speed + entries * (0.5 + 0.25 * n_scores)
+
+
+cpdef double gram_time(
+    double dense, double columns, double entries, bint use_float32
+) noexcept nogil:
+    """Nominal nanoseconds for one row of one triangle."""
+    cdef double scatter = 0.4 if columns < 400 else 1.6  # A larger triangle leaves the near cache.
+    cdef double products = max((1 + dense) * min((dense + 13) / 100, (dense + 51) / 160), 1)
+    return products / (1 + use_float32) + entries * (0.3 * (1 + dense) + scatter * entries)
+
+
+cdef void open_reading(Reading *reading, const Matrix *X, const Response *y) noexcept nogil:
+    """For all the rows of one model, in float64. Zero `threads` means the default."""
+    memset(reading, 0, sizeof(Reading))
+    reading.X, reading.y, reading.models, reading.stop = X, y, 1, X.rows
+
+
+cdef void close_reading(Reading *reading) noexcept nogil:
+    release(&reading.scratch)
+    reading.work_kind = reading.room = 0
+
+
+cdef Py_ssize_t array_size(const Reading *reading, int k) noexcept nogil:
+    cdef Py_ssize_t size = 1 + reading.X.columns, n_scores = reading.y.n_scores
+    if k == N_ARRAYS - 1:
+        return reading.models
+    if k == N_ARRAYS - 2:
+        return class_pairs(n_scores) * size * size
+    return size * n_scores * reading.models
+
+
+cdef void clear(const Reading *reading, Sums *sums) noexcept nogil:
+    cdef int k
+    sums.loss = sums.divergence = sums.movement = 0
+    for k in range(N_ARRAYS):
+        if arrays_of(sums)[k]:
+            memset(arrays_of(sums)[k], 0, array_size(reading, k) * sizeof(double))
+
+
+cdef int read_shard(void *argument, Py_ssize_t shard) except -1 nogil:
+    cdef Reading *r = <Reading *>argument
+    cdef Py_ssize_t length = padded((r.stop - r.start + r.shards - 1) // r.shards)
+    cdef Py_ssize_t start = min(r.start + shard * length, r.stop)
+    cdef Py_ssize_t stop = min(start + length, r.stop)
+    cdef Sums sums = r.sums[shard]  # A copy, or neighbours would share a cache line.
+    cdef Scratch scratch
+    cdef Pass work
+    clear(r, &sums)
+    open_scratch(&scratch)
+    try:
+        open_pass(&work, &scratch, r.X, r.y, r.models, stop - start, r.use_float32,
+                  sums.hessian != NULL)
+        accumulate(&work, r.y, start, stop, r.query, &sums, r.survey)
+    finally:
+        release(&scratch)
+    r.sums[shard] = sums
+    return 0
+
+
+cdef int add_slice(void *argument, Py_ssize_t part) except -1 nogil:
+    """Adds one slice of every shard's arrays to the first shard's."""
+    cdef Reading *r = <Reading *>argument
+    cdef Py_ssize_t first, stop, shard
+    cdef int k
+    for k in range(N_ARRAYS):
+        first = array_size(r, k) * part // r.shards
+        stop = array_size(r, k) * (part + 1) // r.shards
+        for shard in range(1, r.shards if arrays_of(r.sums)[k] else 0):
+            add_scaled(arrays_of(r.sums)[k] + first, 1, arrays_of(&r.sums[shard])[k] + first,
+                       stop - first)
+    return 0
+
+
+cdef int read_whole(Reading *r, Sums *sums) except -1 nogil:
+    """A small problem's only block stays converted from one read to the next."""
+    cdef int kind = 1 + 2 * r.use_float32 + (sums.hessian != NULL)
+    cdef bint is_kept = r.work_kind == kind or (
+        r.work_kind == kind + 1 and not sums.hessian and r.work.reader.capacity >= r.stop - r.start
+    )
+    if not is_kept:
+        close_reading(r)
+        open_pass(&r.work, &r.scratch, r.X, r.y, r.models, r.stop - r.start, r.use_float32,
+                  sums.hessian != NULL)
+        r.work_kind = kind
+    clear(r, sums)
+    return accumulate(&r.work, r.y, r.start, r.stop, r.query, sums, r.survey)
+
+
+cdef int read_rows(Reading *r, Query query, Sums *sums) except -1 nogil:
+    """Overwrites `sums`."""
+    cdef const Matrix *X = r.X
+    cdef Py_ssize_t rows = r.stop - r.start, n_scores = r.y.n_scores, size = 0, shard
+    cdef Py_ssize_t lines = n_scores * r.models
+    cdef double time = pass_time(X.dense, X.row_bytes, X.entries_per_row, lines, r.use_float32)
+    cdef Sums each[MAX_THREADS]
+    cdef double *free
+    cdef int k
+    if sums.hessian:
+        time += class_pairs(n_scores) * gram_time(X.dense, X.columns, X.entries_per_row,
+                                                  r.use_float32)
+    for k in range(N_ARRAYS):
+        size += padded(array_size(r, k)) if arrays_of(sums)[k] else 0
+    # Dense coefficients and their sums are also repacked for each shard.
+    r.shards = max(1, min(count_shards(rows * time, size + 2 * X.dense * lines), rows // 32))
+    r.query, r.sums = query, each
+    if r.shards == 1:
+        return read_whole(r, sums)
+
+    if r.room < (r.shards - 1) * size:
+        close_reading(r)
+        r.partial = allocate_doubles(&r.scratch, (r.shards - 1) * size)
+        r.room = (r.shards - 1) * size
+    if not r.threads:
+        with gil:
+            r.threads = usable_threads(None)
+    free = r.partial
+    for shard in range(r.shards):
+        each[shard] = sums[0]
+        for k in range(N_ARRAYS if shard else 0):
+            if arrays_of(sums)[k]:
+                arrays_of(&each[shard])[k], free = free, free + padded(array_size(r, k))
+    share_out(read_shard, r, r.shards, r.threads)
+    share_out(add_slice, r, r.shards, r.threads if count_shards(size * r.shards, 0) > 1 else 1)
+    sums[0] = each[0]
+    for shard in range(1, r.shards):
+        sums.loss += each[shard].loss
+        sums.divergence += each[shard].divergence
+        sums.movement = max(sums.movement, each[shard].movement)
+    return 0
+
+
+cdef class Rows:
+    """A design with its response: int32 `labels` or float64 `shares`, and optional extras."""
+
+    def __init__(
+        self, Storage design not None, Py_ssize_t n_scores, labels, shares, weights, offset
+    ):
+        cdef Py_ssize_t n = design.matrix.rows
+        if (labels is None) == (shares is None) or n_scores < 1:
+            raise ValueError("Rows need either labels or shares, of at least one class.")
+        self.response = Response(
+            n_scores, <const int32_t *>buffer_of(labels, cnp.NPY_INT32, n),
+            doubles(shares, n * n_scores), doubles(weights, n), doubles(offset, n * n_scores),
+        )
+        self.design, self.labels, self.shares = design, labels, shares
+        self.weights, self.offset = weights, offset
+
+    @property
+    def n_scores(self):
+        return self.response.n_scores
+
+    def read(
+        self, threads, bint use_float32, theta not None, step=None, double limit=INFINITY,
+        gradient=None, product=None, first=None, diagonal=None, hessian=None, survey=None,
+    ):
+        """Fills the given arrays, and returns (loss, divergence, movement).
+
+        `survey` is (scale, norms, importance).
+        """
+        cdef const Matrix *X = &self.design.matrix
+        cdef Reading reading
+        open_reading(&reading, X, &self.response)
+        reading.threads, reading.use_float32 = threads or 0, use_float32
+        cdef Py_ssize_t size = array_size(&reading, 0)
+        cdef Query query = Query(doubles(theta, size), doubles(step, size), limit)
+        cdef Sums sums = Sums(
+            0, 0, 0, doubles(gradient, size), doubles(None if step is None else product, size),
+            doubles(first, size), doubles(diagonal, size),
+            doubles(hessian, array_size(&reading, N_ARRAYS - 2)), NULL,
+        )
+        cdef Survey shares
+        if survey is not None:
+            scale, norms, importance = survey
+            shares.by_class, reading.survey = len(importance) > 1, &shares
+            shares.scale = doubles(<cnp.ndarray?>scale, 1 + X.columns)
+            shares.norms = doubles(<cnp.ndarray?>norms, X.rows)
+            shares.importance = <float *>buffer_of(
+                importance, cnp.NPY_FLOAT32, X.rows * (self.n_scores if shares.by_class else 1)
+            )
+        try:
+            with nogil:
+                read_rows(&reading, query, &sums)
+        finally:
+            close_reading(&reading)
+        return sums.loss, sums.divergence, sums.movement
+
+
+def read_together(
+    list models, threads, bint use_float32, theta not None, gradient not None, losses not None
+):
+    """`Rows.read` for several responses to one design. Arrays are (features, models, scores)."""
+    cdef Rows first = <Rows?>models[0], rows
+    cdef Sums sums = no_sums()
+    cdef Reading reading
+    cdef Scratch scratch
+    open_scratch(&scratch)
+    cdef Response *responses = <Response *>allocate(&scratch, len(models) * sizeof(Response))
+    cdef Query query
+    open_reading(&reading, &first.design.matrix, responses)
+    reading.models, reading.threads, reading.use_float32 = len(models), threads or 0, use_float32
+    try:
+        for i, rows in enumerate(models):
+            if rows is None or rows.design is not first.design or rows.n_scores != first.n_scores:
+                raise ValueError("The models must share their design and their classes.")
+            responses[i] = rows.response
+        query = Query(doubles(theta, array_size(&reading, 0)), NULL, 0)
+        sums.gradient = doubles(gradient, array_size(&reading, 0))
+        sums.losses = doubles(losses, reading.models)
+        with nogil:
+            read_rows(&reading, query, &sums)
+    finally:
+        close_reading(&reading)
+        release(&scratch)

@@ -1,3 +1,0 @@
-import threading
-
-current: threading.local

@@ -1,0 +1,215 @@
+"""The exact Hessian, never formed: a copy of X by columns, and each row's probabilities.
+
+A coefficient's move touches only its column's rows, as in newGLMNET (Yuan, Ho and Lin, 2012).
+"""
+
+cimport numpy as cnp
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy, memset
+
+from .._core.evaluator cimport Evaluator, Point
+from .._core.metric cimport Coordinates, damped
+from .._core.penalty cimport Penalty, is_pinned
+from .._kernels cimport linalg
+from .._kernels.linalg cimport add_scaled, dot
+from .._kernels.memory cimport Scratch, allocate_doubles, buffer_of, doubles, release
+from .._kernels.pool cimport account
+from .._kernels.rows cimport Rows
+from .._kernels.simd cimport FL_PAD, fl_block, load_doubles, padded, primitives
+
+from .._kernels.columns import by_columns
+
+cnp.import_array()
+
+cdef double NEAR = 0.7  # The share of its L1 that a slope must reach for its coefficient to move.
+cdef Py_ssize_t MOST_FACTORISED = 8000
+cdef double FLAT = 1e-12  # The relative curvature that a flat direction gets.
+
+
+cdef class ColumnHessian(Coordinates):
+    """Per-row arrays are (scores, ld). A step's state is the change t of each score, and with
+    several classes one more line, its mean p·t.
+    """
+
+    cdef Rows rows
+    cdef object arrays
+    cdef const int64_t *starts
+    cdef const int32_t *indices
+    cdef const double *values
+    cdef fl_block block
+    cdef double *factors  # weight · p with several classes, and else the curvature.
+    cdef double *state
+    cdef double *trial
+    cdef double *step
+    cdef double *extra  # What the diagonal has beside the loss's curvature.
+    cdef uint8_t *held
+    cdef Scratch scratch
+    cdef double work  # The entries that have been visited since the last factor.
+
+    def __init__(self, Penalty penalty not None, Rows rows not None):
+        super().__init__(penalty)
+        if penalty.shape != (1 + rows.design.n_columns, rows.n_scores) or penalty.is_smooth:
+            raise ValueError("The rows do not fit the penalty.")
+        self.arrays = starts, indices, values = by_columns(rows.design.canonical())
+        self.starts = <int64_t *>buffer_of(starts, cnp.NPY_INT64, 1 + penalty.n_features)
+        self.indices = <int32_t *>buffer_of(indices, cnp.NPY_INT32, len(values))
+        self.values, self.rows, self.follows = doubles(values, len(values)), rows, True
+        cdef Py_ssize_t n = rows.design.matrix.rows, ld = padded(n) + FL_PAD
+        cdef Py_ssize_t size = rows.n_scores * ld
+        cdef double one = 1
+        cdef double *room = self.vector(5 * size + 3 * ld)
+        memset(room, 0, (5 * size + 3 * ld) * sizeof(double))
+        self.block = fl_block(n, rows.n_scores, ld, room, room + size, True, room + 2 * size,
+                              room + 2 * size + ld, room + 3 * size + ld)
+        self.trial, self.factors = room + 4 * size + ld, self.vector(size)
+        self.state, self.held = self.vector(size + ld), <uint8_t *>self.reserve(penalty.n_params)
+        self.diagonal = self.vector(3 * penalty.n_params)
+        self.step = self.diagonal + penalty.n_params
+        self.extra = self.step + penalty.n_params
+        cdef const double *weights = rows.response.weights
+        load_doubles(primitives(False), weights if weights else &one, 1, n, 0, weights != NULL,
+                     room + 2 * size, 0)
+        self.free = <Py_ssize_t *>self.reserve(penalty.n_params * sizeof(Py_ssize_t))
+        self.hold(NULL)
+
+    def __dealloc__(self):
+        release(&self.scratch)
+
+    cdef inline void add_column(self, double *state, Py_ssize_t i, double change) noexcept nogil:
+        cdef Py_ssize_t n_scores = self.block.classes, j = i if n_scores == 1 else i // n_scores
+        cdef Py_ssize_t line = (i - j * n_scores) * self.block.ld, first = self.starts[j], entry
+        cdef Py_ssize_t count = self.starts[j + 1] - first
+        cdef const double *x = self.values + first
+        cdef const int32_t *rows = self.indices + first
+        cdef const double *p = <double *>self.block.scores + line
+        cdef double *means = state + n_scores * self.block.ld
+        if count == self.block.rows:
+            add_scaled(state + line, change, x, count)
+            for entry in range(count if n_scores > 1 else 0):
+                means[entry] += change * x[entry] * p[entry]
+            return
+        for entry in range(count):
+            state[line + rows[entry]] += change * x[entry]
+        for entry in range(count if n_scores > 1 else 0):
+            means[rows[entry]] += change * x[entry] * p[rows[entry]]
+
+    cdef inline double column_product(self, const double *state, Py_ssize_t i) noexcept nogil:
+        cdef Py_ssize_t n_scores = self.block.classes, j = i if n_scores == 1 else i // n_scores
+        cdef Py_ssize_t line = (i - j * n_scores) * self.block.ld, first = self.starts[j]
+        cdef Py_ssize_t count = self.starts[j + 1] - first, entry, row
+        cdef const double *x = self.values + first
+        cdef const double *factors = self.factors + line
+        cdef const double *means = state + n_scores * self.block.ld  # Zero with two classes.
+        cdef double *spare = <double *>self.block.residuals
+        cdef double total = 0
+        self.work += count + 10
+        if count == self.block.rows:
+            for row in range(count):
+                spare[row] = factors[row] * (state[line + row] - means[row])
+            return dot(x, spare, count)
+        for entry in range(count):
+            row = self.indices[first + entry]
+            total += x[entry] * factors[row] * (state[line + row] - means[row])
+        return total
+
+    cdef void apply(self, const double *vector, double *state) noexcept nogil:
+        cdef Py_ssize_t i
+        memset(state, 0, (self.block.classes + 1) * self.block.ld * sizeof(double))
+        for i in range(self.penalty.n_params):
+            if vector[i]:
+                self.add_column(state, i, vector[i])
+
+    cdef int open_step(self, const Point *point) except -1 nogil:
+        cdef Py_ssize_t n_scores = self.block.classes, ld = self.block.ld, i, k, row, entry
+        cdef double *scores = <double *>self.block.scores
+        cdef const double *curvature = <double *>self.block.curvature
+        cdef const double *offset = self.rows.response.offset
+        cdef double total, x
+        self.apply(point.theta, self.state)
+        memcpy(scores, self.state, n_scores * ld * sizeof(double))
+        for row in range(self.block.rows if offset else 0):
+            for k in range(n_scores):
+                scores[k * ld + row] += offset[row * n_scores + k]
+        primitives(False).link(&self.block)
+        for k in range(n_scores):
+            for row in range(self.block.rows):
+                self.factors[k * ld + row] = curvature[row] if n_scores == 1 else (
+                    (<double *>self.block.weights)[row] * scores[k * ld + row]
+                )
+        for i in range(self.penalty.n_params):
+            total, k = 0, i % n_scores * ld
+            if point.theta[i] == 0 and fabs(point.gradient[i]) < NEAR * self.penalty.terms.l1[i]:
+                self.diagonal[i], self.extra[i] = -1, 0
+                continue
+            for entry in range(self.starts[i // n_scores], self.starts[i // n_scores + 1]):
+                x = self.values[entry]
+                total += x * x * curvature[k + self.indices[entry]]
+            self.diagonal[i] = damped(
+                self.penalty, i, total * (1 + FLAT) + self.penalty.terms.l2[i], point.gradient[i],
+                point.value,
+            )
+            self.extra[i] = self.diagonal[i] - total
+        self.close_step()
+        return account(50.0 * self.starts[self.penalty.n_features] * n_scores)
+
+    cdef void close_step(self) noexcept nogil:
+        memset(self.step, 0, self.penalty.n_params * sizeof(double))
+        self.apply(self.step, self.state)
+
+    cdef void move(self, Py_ssize_t i, double change) noexcept nogil:
+        self.step[i] += change
+        self.add_column(self.state, i, change)
+
+    cdef double response(self, Py_ssize_t i) noexcept nogil:
+        return self.column_product(self.state, i) + self.extra[i] * self.step[i]
+
+    cdef int hold(self, const uint8_t *held) except -1 nogil:
+        cdef Py_ssize_t i
+        for i in range(self.penalty.n_params):
+            self.held[i] = is_pinned(&self.penalty.terms, i) or (held != NULL and held[i])
+        return 0
+
+    cdef int factorise(self, bint is_crawling) except -1 nogil:
+        """Only once products have cost as much, since along flat directions they would crawl."""
+        cdef Py_ssize_t n_scores = self.block.classes, count = 0, a, b, i
+        cdef double entries = 0
+        for i in range(self.penalty.n_params):
+            if not self.held[i]:
+                self.free[count], count = i, count + 1
+                entries += self.starts[i // n_scores + 1] - self.starts[i // n_scores]
+        cdef double price = count * (entries / 3 + count * count / 100.0)
+        if count > MOST_FACTORISED or (8 if is_crawling else 0.1) * self.work < price:
+            return False
+        release(&self.scratch)
+        self.factor, self.n_free = allocate_doubles(&self.scratch, count * count), count
+        for a in range(count):
+            memset(self.trial, 0, (n_scores + 1) * self.block.ld * sizeof(double))
+            self.add_column(self.trial, self.free[a], 1)
+            self.factor[a * count + a] = self.diagonal[self.free[a]]
+            for b in range(a + 1, count):
+                self.factor[a * count + b] = self.column_product(self.trial, self.free[b])
+            account(10 * entries)
+        self.work = 0
+        linalg.factorise(self.factor, count, False, NULL)
+        return True
+
+    cdef int solve(self, const double *vector, double *out) except -1 nogil:
+        """By the diagonal alone, as conjugate gradients need."""
+        cdef Py_ssize_t i
+        for i in range(self.penalty.n_params):
+            out[i] = 0
+            if not self.held[i] and self.diagonal[i] > 1e-290:
+                out[i] = vector[i] / self.diagonal[i]
+        return 0
+
+    cdef int multiply(
+        self, Evaluator evaluator, const double *theta, const double *vector, double *out
+    ) except -1 nogil:
+        cdef Py_ssize_t i
+        self.apply(vector, self.trial)
+        for i in range(self.penalty.n_params):
+            out[i] = 0
+            if not self.held[i]:
+                out[i] = self.column_product(self.trial, i) + self.extra[i] * vector[i]
+        return account(20.0 * self.starts[self.penalty.n_features] * self.block.classes)

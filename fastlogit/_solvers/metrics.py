@@ -1,0 +1,155 @@
+"""Metrics whose products are large enough to be left to Python. They serve smooth problems."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._core.diagonal import Diagonal
+from .._core.metric import Metric
+from .._core.penalty import Penalty
+from .._kernels.linalg import cholesky, cholesky_solve, multiply, multiply_transposed
+from .._kernels.pool import map_reduce
+from .._objective.evaluation import Evaluation
+from .._objective.row_space import RowSpace
+from .factors import Factors
+
+NO_RUNS = np.empty((0, 2), np.intp)
+NEGLIGIBLE = 0.1  # A row's curvature, beside that of L2.
+MOST_STIFFNESS = 1e10  # Woodbury's identity loses as many digits as curvature outweighs L2 by.
+
+
+def levelled(sums: Evaluation, rows: int, unfitted: float) -> tuple[np.ndarray, np.ndarray]:
+    """(first, second) for more sparse columns than rows, where many directions have only L2.
+
+    The exact diagonal would hide those, the more so the better the rows are fitted. `unfitted`
+    is the share of the null model's loss that is left.
+    """
+    share, second = min(max(3 * unfitted, 0.1), 1), sums.diagonal
+    level = _nth_largest(np.einsum("jk->j", second), rows // 4) * second[0] / (second[0].sum() or 1)
+    second = second + level
+    second[0] = sums.diagonal[0]
+    second *= share
+    sums.first *= share
+    return sums.first, second
+
+
+class Factored(Metric):
+    """The data's factors, at each class's curvature, on a diagonal of what they leave."""
+
+    def __init__(self, penalty: Penalty, sums: Evaluation, factors: Factors, rows: int) -> None:
+        super().__init__(penalty)
+        totals = np.maximum(sums.diagonal[0], 1e-290)
+        at_mean = sums.first / totals * sums.first * penalty.is_movable()[0]
+        variances = sums.diagonal - at_mean
+        # The factors weigh all rows alike, and an outlier that is well fitted no longer counts.
+        now = np.maximum(variances.sum(axis=1) / totals.sum(), 0)
+        shrinking = np.divide(
+            3 * now, factors.explained, np.ones(len(now)), where=3 * now < factors.explained
+        )
+        left = variances * factors.unexplained[:, None]
+        if penalty.is_ridge and len(left) > 2 * rows:
+            # The optimum is a combination of the rows, and steps stay so under a level diagonal.
+            left = np.maximum(left, 2 * _nth_largest(left, 2 * rows))
+        second = left + at_mean
+        second[0] = sums.diagonal[0]
+        self.diagonal = Diagonal(penalty, sums.first, second, NO_RUNS)
+        self.means, self.inverses = self.diagonal.centring()
+        self.lines = factors.lines * np.sqrt(shrinking)
+        self.cores = np.array(
+            [multiply_transposed(self.lines * own, self.lines) for own in self.inverses.T]
+        )
+        for core, total in zip(self.cores, totals, strict=True):
+            core += np.eye(len(core)) / total
+            cholesky(core)
+
+    def apply(self, gradient: np.ndarray) -> np.ndarray:
+        """By Woodbury's identity."""
+        if len(self.lines):
+            alone = (gradient - self.means * gradient[0]) * self.inverses
+            weights = multiply_transposed(np.ascontiguousarray(alone.T), self.lines)
+            cholesky_solve(self.cores, weights)
+            gradient -= multiply(weights, self.lines).T
+        return self.diagonal.solved(gradient)
+
+
+class Blocks(Metric):
+    """Ignores the coupling between classes. A single block is shared, at each class's scale."""
+
+    def __init__(
+        self,
+        penalty: Penalty,
+        sums: Evaluation,
+        gradient: np.ndarray,
+        threads: int | None,
+        dropping: bool,
+    ) -> None:
+        super().__init__(penalty)
+        self.factors, self.scales, self.movable = sums.hessian, 1.0, penalty.is_movable()
+        curvatures, pinned = self.factors[:, 0, 0].copy(), ~self.movable
+        if len(self.factors) == 1:
+            shares = np.maximum(sums.diagonal[0] / (sums.diagonal[0].sum() or 1), 1e-12)
+            self.factors /= len(shares)
+            curvatures, self.scales = curvatures * shares, 1 / (len(shares) * shares[:, None])
+            pinned = np.all(pinned, axis=1, keepdims=True)
+
+        def factorise(k: int) -> float:
+            block, held = self.factors[k], np.flatnonzero(pinned[:, k])
+            block[held] = block[:, held] = 0
+            block.flat[:: len(block) + 1] += penalty.l2[:, k] + pinned[:, k]
+            return cholesky(block, dropping)
+
+        threads = threads if self.factors.size > 100_000 else 1
+        self.smallest_pivot = map_reduce(factorise, range(len(self.factors)), threads, min)
+
+        # A badly fitted class has slope and no curvature. Its long step would make the line
+        # search cut short those of all the others.
+        gains = np.maximum((self.solved(gradient) * gradient).sum(axis=0), 0)
+        score_changes = np.sqrt(gains) / np.sqrt(np.maximum(curvatures, 1e-290))
+        self.scales = self.scales / (score_changes / 1.3).clip(1, 30)[:, None]
+
+    def apply(self, gradient: np.ndarray) -> np.ndarray:
+        by_class = np.multiply(gradient.T, self.scales, order="C")
+        cholesky_solve(self.factors, by_class)
+        return np.multiply(by_class.T, self.movable, order="C")
+
+
+class ThroughRows(Metric):
+    """The whole Hessian of wide data, D + Aᵀ L Lᵀ A, where L Lᵀ is that of the scores.
+
+    By Woodbury's identity, it needs only the factor of I + Lᵀ A D⁻¹ Aᵀ L.
+    """
+
+    def __init__(
+        self, penalty: Penalty, sums: Evaluation, theta: np.ndarray, rows: RowSpace
+    ) -> None:
+        super().__init__(penalty)
+        self.rows, self.movable = rows, penalty.is_movable()
+        floor = np.maximum(penalty.l2[:, 0], sums.diagonal.max(axis=1) / MOST_STIFFNESS)
+        inverses = np.divide(
+            self.movable.any(axis=1), floor, np.zeros(len(floor)), where=floor > 1e-290
+        )
+        products, inverses = rows.inner_products(inverses)
+        self.inverses = inverses[:, None] * self.movable
+        roots = rows.curvature_roots(theta) * self.movable.any(axis=0)[:, None]
+        # Rows that are fitted well add next to nothing to D.
+        sizes = np.einsum("ika,ika,i->ia", roots, roots, products.diagonal())
+        self.owners, ranks = np.nonzero(sizes > NEGLIGIBLE)
+        self.lines = np.ascontiguousarray(roots[self.owners, :, ranks])
+        self.core = multiply(self.lines, np.ascontiguousarray(self.lines.T))
+        self.core *= products.take(self.owners, 0).take(self.owners, 1)
+        self.core.flat[:: len(self.core) + 1] += 1
+        cholesky(self.core)
+
+    def apply(self, gradient: np.ndarray) -> np.ndarray:
+        scores = self.rows.scores(gradient * self.inverses)
+        weights = np.einsum("ak,ak->a", scores[self.owners], self.lines)
+        cholesky_solve(self.core, weights)
+        for k, line in enumerate(self.lines.T):
+            scores[:, k] = np.bincount(self.owners, weights * line, len(scores))
+        return (gradient - self.rows.combination(scores)) * self.inverses
+
+
+def _nth_largest(values: np.ndarray, n: int) -> Any:
+    return np.partition(values, -n, axis=0)[-n]
