@@ -70,6 +70,18 @@ def test_format_1_still_loads():
     assert_allclose(summary.std_error[0, 1] ** 2, 1 / 30 + 1 / 10 + 1 / 10 + 1 / 20)
 
 
+def test_format_2_still_loads():
+    """The same counts, and a level c that has only yes."""
+    model = fastlogit.load(FIXTURE.with_name("format_2.fastlogit"))  # Never write it again either.
+    table = pd.DataFrame({"group": ["a", "b", "c"]})
+    assert_allclose(model.predict_proba(table)[:, 1], [1 / 4, 2 / 3, 1])
+    assert (model.status, model.separating) == ("separated", ("group[c]",))
+    assert 0 < model.gap < 1e-6 * model.objective
+    summary = model.summary()
+    assert_allclose(summary.coef[0], [-np.log(3), np.log(6), np.inf])
+    assert_allclose(summary.std_error[0, 1] ** 2, 1 / 30 + 1 / 10 + 1 / 10 + 1 / 20)
+
+
 def test_format_1_migrates_and_saves_as_the_present_format(file):
     old = fastlogit.load(FIXTURE)
     old.save(file)
