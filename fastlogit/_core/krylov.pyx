@@ -54,8 +54,10 @@ def conjugate_gradients(
 ):
     cdef Py_ssize_t n = evaluator.n_features * evaluator.n_scores
     out = np.empty(metric.penalty.shape)
-    ConjugateGradients(n).solve(
-        evaluator, metric, doubles(theta, n), doubles(vector, n), forcing, max_products,
-        doubles(out, n),
-    )
+    cdef ConjugateGradients krylov = ConjugateGradients(n)
+    cdef const double *at = doubles(theta, n)
+    cdef const double *target = doubles(vector, n)
+    cdef double *solution = doubles(out, n)
+    with nogil:
+        krylov.solve(evaluator, metric, at, target, forcing, max_products, solution)
     return out

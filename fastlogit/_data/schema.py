@@ -69,12 +69,6 @@ class Schema:
         columns = self.features.tolist() if design_columns is None else design_columns
         return tuple(map(self._feature_name, columns))
 
-    def features_among(self, design_columns: Sequence[int]) -> tuple[str, ...]:
-        """The names of those that are features, in a model's order."""
-        if not design_columns:
-            return ()
-        return self.feature_names(self.features[np.isin(self.features, design_columns)].tolist())
-
     def _feature_name(self, design_column: int) -> str:
         column = int(self.sources[design_column])
         if column not in self.levels:

@@ -187,7 +187,9 @@ cdef int enlist(Job *job) noexcept nogil:
 
 
 cdef int check_while_waiting(void *unused, Py_ssize_t index) except -1 nogil:
-    usleep(100)
+    with gil:  # A worker may be waiting for it, so it is let go even if the caller holds it.
+        with nogil:
+            usleep(100)
     return account(FLOPS_BETWEEN_CHECKS / 100)
 
 

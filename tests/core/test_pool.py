@@ -63,6 +63,31 @@ def test_one_thread_means_one():
     assert run_python(ON_ONE_THREAD) == "1\n"
 
 
+# Its workers do enough arithmetic to want the GIL, for their checks on Ctrl-C.
+LONG_PRODUCTS = """
+import numpy as np
+from fastlogit._core.krylov import conjugate_gradients
+from fastlogit._core.metric import Dense
+from fastlogit._core.penalty import Penalty
+from fastlogit._data.design import Design
+from fastlogit._objective.batch import Batch
+from fastlogit._objective.objective import Objective
+
+n, p = 2_000_000, 300
+X, zero = np.broadcast_to(np.ones(p), (n, p)), np.zeros((1 + p, 1))
+penalty = Penalty(zero + 1)
+batch = Batch(Design(n, (X,)), np.array([n, 0.0]), np.zeros(n, np.int32), threads=2)
+rows = Objective(batch, penalty)
+identity = Dense(penalty).load(np.zeros((1, 1 + p, 1 + p)))
+step = conjugate_gradients(rows, identity, zero, zero + 1, 1e-9, 5)
+print(np.allclose(step, 1 / (1 + n * (1 + p) / 4), atol=0))
+"""
+
+
+def test_a_caller_never_waits_for_a_worker_that_waits_for_the_gil():
+    assert run_python(LONG_PRODUCTS) == "True\n"
+
+
 # One row over and over takes no memory, and makes one compiled call last many minutes.
 ENDLESS = """
 import signal, sys, numpy as np, fastlogit
