@@ -170,11 +170,27 @@ cdef class ColumnHessian(Coordinates):
             self.held[i] = is_pinned(&self.penalty.terms, i) or (held != NULL and held[i])
         return 0
 
+    cdef inline bint is_linear(self, Py_ssize_t i) noexcept nogil:
+        return self.penalty.terms.l1[i] > 0 and self.penalty.terms.l2[i] == 0
+
+    cdef double share_to_factorise(self) noexcept nogil:
+        """Under L1 alone, those beyond the rank must reach zero, and small factors are quicker."""
+        cdef double count = 0
+        cdef Py_ssize_t i
+        for i in range(self.penalty.n_params):
+            count += not self.held[i] and self.is_linear(i)
+        return min((1.5 * self.block.rows * max(self.block.classes - 1, 1) + 50) / count, 1)
+
     cdef int factorise(self, bint is_crawling) except -1 nogil:
         """Only once products have cost as much, since along flat directions they would crawl."""
         cdef Py_ssize_t n_scores = self.block.classes, count = 0, a, b, i
-        cdef double entries = 0
+        cdef double entries = 0, share = self.share_to_factorise(), due = 0
         for i in range(self.penalty.n_params):
+            if not self.held[i] and self.is_linear(i):
+                due += share
+                if due < 1:
+                    continue
+                due -= 1
             if not self.held[i]:
                 self.free[count], count = i, count + 1
                 entries += self.starts[i // n_scores + 1] - self.starts[i // n_scores]

@@ -93,7 +93,11 @@ class Planner:
         else:
             plan = self._upgrade(budget)
             solver.review_at = passes + max(spent / 8, 4 * CALL) / self.iteration
-        if plan is None or plan.structure == self.plan.structure == COLUMNS:
+        # A copy by columns is exact already, so a dear Hessian would add nothing to it.
+        if plan is None or (
+            self.plan.structure == COLUMNS
+            and (plan.structure == COLUMNS or plan.time > LAST_RESORT / 4)
+        ):
             return
         is_exact = plan.structure == WHOLE and plan.rows == prices.shape.rows
         is_cheap = prices.shape.newton_time() < tuning.NEWTON_COST * (prices.iteration + 2 * CALL)
