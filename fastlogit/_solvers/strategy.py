@@ -116,8 +116,16 @@ def _to_the_limit(objective: Objective, start: np.ndarray | None, control: Contr
         solution.theta if solution.status == "converged" else None,
         rest.penalty.is_movable(),
     )
+    # A direction is level only to the rank check's digits, so going far along it may gain a little.
+    theta, objective.use_float32 = objective.penalty.project(theta), False
+    reached = objective.evaluate(theta).loss + objective.penalty.value(theta)
+    gain = solution.value - reached if reached < solution.value else 0.0
     return solution._replace(
-        theta=objective.penalty.project(theta), status="separated", separation=separation
+        theta=theta,
+        value=solution.value - gain,
+        gap=solution.gap + gain,
+        status="separated",
+        separation=separation,
     )
 
 

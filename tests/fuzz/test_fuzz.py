@@ -29,6 +29,11 @@ def test_unkind_cases_are_solved():
     assert len(found.get("undecided", [])) <= 15, found["undecided"]
 
 
+def test_a_separated_fit_reports_the_objective_of_its_coefficients():
+    """Huge means and no intercept leave the other rows level only to seven digits."""
+    assert [each for each in judge(make_case(102, 1855)) if each.kind in ERRORS] == []
+
+
 @pytest.mark.parametrize(("factor", "first"), [(100, 300), (0.01, 330)])
 def test_no_tuning_constant_can_make_a_fit_wrong(factor, first, monkeypatch):
     scale_tuning(factor, monkeypatch.setattr)
