@@ -105,6 +105,8 @@ def _to_the_limit(objective: Objective, start: np.ndarray | None, control: Contr
         solution = _minimise(rest, limit.start, control)
     if not stages:
         return solution
+    if not undetermined.any():  # Rows that gain less than rounding were taken to stay level.
+        undetermined = stages[0][2]
     theta = solution.theta
     for data, penalty, direction in reversed(stages):
         theta = far_along(data, penalty, theta, direction)

@@ -29,9 +29,10 @@ def test_unkind_cases_are_solved():
     assert len(found.get("undecided", [])) <= 15, found["undecided"]
 
 
-def test_a_separated_fit_reports_the_objective_of_its_coefficients():
-    """Huge means and no intercept leave the other rows level only to seven digits."""
-    assert [each for each in judge(make_case(102, 1855)) if each.kind in ERRORS] == []
+@pytest.mark.parametrize("case", [(102, 1855), (103, 664), (103, 1028)])
+def test_separation_among_nearly_aliased_columns(case):
+    """Huge means and no intercept make margins that are tiny beside their terms."""
+    assert [each for each in judge(make_case(*case)) if each.kind in ERRORS] == []
 
 
 @pytest.mark.parametrize(("factor", "first"), [(100, 300), (0.01, 330)])
