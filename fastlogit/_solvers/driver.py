@@ -43,8 +43,12 @@ def solve_plainly(
     is_done = solver.run() == Event.DONE and solver.status == Status.CONVERGED
     if not (is_done and (solver.excludes_separation or not solver.may_separate)):
         return None
+    return _conclude(solver, control, "converged")
+
+
+def _conclude(solver: Solver, control: Control, status: str) -> Solution:
     control.history += map(Iteration._make, solver.history())
-    return Solution(solver.theta, solver.value, "converged", solver.gap, solver.divergence)
+    return Solution(solver.theta, solver.value, status, solver.gap, solver.divergence)
 
 
 class Run:
@@ -144,6 +148,4 @@ class Run:
         return self._solution("separated")._replace(separation=Separation(found, found))
 
     def _solution(self, status: str) -> Solution:
-        solver = self.solver
-        self.control.history += map(Iteration._make, solver.history())
-        return Solution(solver.theta, solver.value, status, solver.gap, solver.divergence)
+        return _conclude(self.solver, self.control, status)
