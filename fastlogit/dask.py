@@ -6,14 +6,23 @@ from typing import Any
 
 from ._api.optional import require
 from ._api.options import Options
-from ._api.stream import fit_source
+from ._api.reporting import advising_on_missing
+from ._api.stream import fit_source, reading_of
 from ._results.model import Model
 
 __all__ = ["fit"]
 
 
+@advising_on_missing
 def fit(
-    X: Any, y: Any, *, weights: Any = None, offset: Any = None, clusters: Any = None, **options: Any
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    sampling_weights: Any = None,
+    offset: Any = None,
+    clusters: Any = None,
+    **options: Any,
 ) -> Model:
     """Fit the same model as `fastlogit.fit` would, on the current client or the local scheduler.
 
@@ -22,7 +31,8 @@ def fit(
     Parameters
     ----------
     X : a Dask array, with dense or SciPy sparse blocks, or a Dask data frame
-    y, weights, offset, clusters : Dask arrays or series, with the partitions of X
+    y, weights, sampling_weights, offset, clusters : names of X's columns, which is safest
+        Dask arrays or series with the partitions of X are paired with its rows by position.
         Where X is an array with known chunks, they may have any chunks, or be in memory.
     **options : the other options of `fastlogit.fit`. `threads` applies to each task.
 
@@ -41,5 +51,11 @@ def fit(
     if X.ndim != 2:
         raise ValueError(f"X must have 2 dimensions, not {X.ndim}.")
     settings = Options.of(options, "fit")
-    columns = {"y": y, "weights": weights, "offset": offset, "clusters": clusters}
-    return fit_source(Partitions(X, columns, settings.intercept, settings.threads), settings)
+    columns = {
+        "y": y,
+        "weights": weights,
+        "sampling_weights": sampling_weights,
+        "offset": offset,
+        "clusters": clusters,
+    }
+    return fit_source(Partitions(X, columns, reading_of(settings)), settings)

@@ -62,6 +62,8 @@ def log_softmax(z: ArrayLike, axis: int = -1) -> Any:
 
 def _as_floats(values: ArrayLike, name: str) -> np.ndarray:
     array = np.asarray(values)
+    if array is not values and isinstance(values, np.ndarray) and np.ma.is_masked(values):
+        array = np.where(np.ma.getmask(values), np.nan, array)  # A masked value is a missing one.
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
     single = array.dtype.kind == "f" and array.itemsize <= 4

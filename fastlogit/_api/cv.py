@@ -10,20 +10,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._data.matrices import take_rows
-from .._data.messages import listed
+from .._data.arrays import take_rows
+from .._data.inputs import Inputs, read_inputs
+from .._data.labels import encode_groups
+from .._data.messages import listed, warn
+from .._data.targets import Counts, given_weights, read_weights
 from .._objective.batch import Batch
 from .._objective.objective import WarmStart
 from .._results.model import Model
 from .fit import Fitted
-from .options import Options, require_count
-from .path import PenaltyPath, report_each
-from .problem import read_problem
+from .folds import Fold, check_folds, stratified
+from .options import Options, PerColumn
+from .path import PATH_DIALECT, PenaltyPath, report_each
+from .problem import pose
 from .progress import progress_bar
-from .reporting import warn
-from .scoring import Scorer, make_scorer
+from .reporting import advising_on_missing
+from .scoring import Scorer, accepted, make_scorer, take_arguments
 
-Fold = tuple[np.ndarray, np.ndarray]
+DEFAULT_STRENGTHS = 25
+EXTENSION = 6  # The strengths that the default grid grows by,
+MOST_EXTENSIONS = 30
+NEGLIGIBLE_GAIN = 1e-4  # while they raise the best score by this share of the scores' range.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,67 +42,165 @@ class CrossValidation:
     strengths: np.ndarray
     scores: np.ndarray  # (folds, strengths). Higher is better.
     scoring: str
+    model_1se: Model
+    strength_1se: float  # The largest whose mean score is within a standard error of the best.
 
 
+@advising_on_missing
 def fit_cv(
     X: Any,
     y: Any,
     l1_ratio: float = 0.0,
     folds: Any = 5,
     *,
-    strengths: int | ArrayLike = 25,
+    strengths: int | ArrayLike | None = None,
     scoring: Any = "neg_log_loss",
     groups: ArrayLike | None = None,
     standardize: bool = True,
-    penalty_factors: ArrayLike = 1.0,
+    penalty_factors: PerColumn = 1.0,
     weights: ArrayLike | None = None,
+    sampling_weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
     **options: Any,
 ) -> CrossValidation:
     """Fit a path on each fold, and then all the rows at the strength that predicts best.
 
+    A fold's strengths are scaled by its share of the weight, which keeps the penalty per row.
+
     Parameters
     ----------
-    folds : a number of stratified folds, a splitter of scikit-learn's, or (train, test) pairs
+    folds : a number of shuffled, stratified folds, a scikit-learn splitter, or (train, test) pairs
+    strengths : as in `fit_path`. By default 25, and more while the best is at an end of them.
     scoring : a name or scorer of scikit-learn's, or a function of (model, X, y); higher is better
+        A function also gets the keywords `offset` and `sample_weight`, where the fit has them.
     groups : passed to a splitter
-    strengths, standardize, penalty_factors : as in `fit_path`
-    weights, offset, clusters, **options : as in `fit`, except for `l1` and `l2`
+    standardize, penalty_factors : as in `fit_path`
+    weights, sampling_weights, offset, clusters, **options : as in `fit`, except for `l1` and `l2`
     """
-    settings = Options.of(options, "fit_cv")
-    problem = read_problem(X, y, weights, offset, settings, clusters)
-    path = PenaltyPath(problem, settings, l1_ratio, penalty_factors, standardize)
-    assert isinstance(problem.data, Batch)
-    if hasattr(folds, "split") and not isinstance(folds, str):
-        labels = problem.data.labels
-        folds = folds.split(X, labels, **({} if groups is None else {"groups": groups}))
-    elif groups is not None:
-        raise ValueError("groups need a splitter that uses them, such as folds=GroupKFold(5).")
-    elif isinstance(folds, Integral | float | str | None):
-        folds = _stratified(problem.data, folds)
-    pairs = check_folds(folds, problem.data.shape.rows)
+    settings = Options.of(options | {"standardize": standardize}, "fit_cv")
+    settings.dialect = PATH_DIALECT
+    per_row = {
+        "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
+        "clusters": clusters, "groups": groups,
+    }  # fmt: skip
+    inputs = read_inputs(X, per_row, settings.missing)
+    problem = pose(inputs, settings)
+    path, data = PenaltyPath(problem, settings, l1_ratio, penalty_factors), problem.data
+    assert isinstance(data, Batch)
+    pairs, scoring = _read_folds(folds, X, inputs, data), scoring or "neg_log_loss"
+    if callable(scoring) and not hasattr(scoring, "_score_func"):
+        scorer = _calling(scoring, X, inputs, data)
+    else:
+        scorer = make_scorer(scoring, problem.classes)
 
-    scoring = scoring or "neg_log_loss"
-    is_function = callable(scoring) and not hasattr(scoring, "_score_func")
-    scorer = _calling(scoring, X, y) if is_function else make_scorer(scoring, problem.classes)
-    values = path.strengths(strengths)
-    with progress_bar(settings.progress, "fit", len(values) * len(pairs)) as advance:
-        scores, starts = [], None
-        for fits, fold_scores in cross_validate(path, values, pairs, scorer, advance):
-            scores.append(fold_scores)
-            starts = fits or starts
-    best = int(mean_scores(np.array(scores)).argmax())
-    (final,) = path.fit(values[[best]], starts and starts[best : best + 1])
-    report_each([final], settings)
-    name = scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score")
-    return CrossValidation(final.model, float(values[best]), values, np.array(scores), name)
+    search = _Search(path, pairs, scorer)
+    search.add(path.strengths(DEFAULT_STRENGTHS if strengths is None else strengths))
+    if strengths is None:
+        search.extend()
+    best, simplest = search.best(), search.within_one_error()
+    finals = {index: search.refit(index) for index in {best, simplest}}
+    report_each(list(finals.values()), settings)
+    return CrossValidation(
+        finals[best].model,
+        float(search.strengths[best]),
+        search.strengths,
+        search.scores,
+        scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score"),
+        finals[simplest].model,
+        float(search.strengths[simplest]),
+    )
+
+
+class _Search:
+    """The strengths that have been tried, with their scores and one fold's fits."""
+
+    def __init__(self, path: PenaltyPath, folds: list[Fold], scorer: Scorer) -> None:
+        self.path, self.folds, self.scorer = path, folds, scorer
+        self.strengths, self.scores = np.empty(0), np.empty((len(folds), 0))
+        self.fits: list[Fitted] = []
+
+    def add(self, strengths: np.ndarray, place: int = 0) -> None:
+        """Before the strength at `place`."""
+        path, scores = self.path, []
+        fits = self.fits[max(place - 1, 0) :][:1] * len(strengths)  # The nearest, as a start.
+        with progress_bar(path.shows_progress, "fit", len(strengths) * len(self.folds)) as advance:
+            for own, line in cross_validate(
+                path, strengths, self.folds, self.scorer, advance, fits, per_row=True
+            ):
+                scores.append(line)
+                fits = own or fits
+        self.strengths = np.insert(self.strengths, place, strengths)
+        self.scores = np.hstack([self.scores[:, :place], scores, self.scores[:, place:]])
+        self.fits[place:place] = fits
+
+    def best(self) -> int:
+        return int(mean_scores(self.scores).argmax())
+
+    def _near_best(self) -> np.ndarray:
+        """Which mean scores are within the best one's standard error of it."""
+        means, at_best = (
+            mean_scores(self.scores),
+            self.scores[_are_scored(self.scores), self.best()],
+        )
+        with np.errstate(invalid="ignore"):
+            error = at_best.std(ddof=1) / np.sqrt(len(at_best)) if len(at_best) > 1 else 0
+        return means >= means.max() - np.nan_to_num(error)
+
+    def within_one_error(self) -> int:
+        return int(np.where(self._near_best(), self.strengths, -1).argmax())
+
+    def extend(self) -> None:
+        """Goes on from whichever end of a falling grid has the best score."""
+        steps = (self.strengths[1] / self.strengths[0]) ** np.arange(1, 1 + EXTENSION)
+        floor, gain = self.strengths[-1] * self.path.smallest_scale(), np.inf
+        for _ in range(MOST_EXTENSIONS):
+            means, best, count = mean_scores(self.scores), self.best(), len(self.strengths)
+            is_gaining = gain > NEGLIGIBLE_GAIN * np.ptp(means[np.isfinite(means)])
+            # The scores stay level between columns in large units and those in small ones.
+            is_level = self.strengths[-1] > floor and self._near_best()[-1]
+            if is_level or (is_gaining and best == count - 1):
+                self.add(self.strengths[-1] * steps, count)
+            elif is_gaining and best == 0 and not self.path.starts_at_zero:
+                self.add(self.strengths[0] / steps[::-1])
+            else:
+                return
+            gain = mean_scores(self.scores).max() - means.max()
+
+    def refit(self, index: int) -> Fitted:
+        return self.path.fit(self.strengths[[index]], self.fits[index : index + 1])[0]
+
+
+def _read_folds(folds: Any, X: Any, inputs: Inputs, data: Batch) -> list[Fold]:
+    groups, n = inputs.per_row["groups"], data.shape.rows
+    if hasattr(folds, "split") and not isinstance(folds, str):
+        given = {} if groups is None else {"groups": encode_groups(groups, "groups", n, True).codes}
+        if hasattr(folds, "test_fold") and inputs.is_kept is not None:  # It knows rows by position.
+            return check_folds(folds.split(), n, inputs.is_kept)
+        return check_folds(folds.split(_features(X, inputs), data.labels, **given), n)
+    if groups is not None:
+        raise ValueError("groups need a splitter that uses them, such as folds=GroupKFold(5).")
+    if isinstance(folds, Integral | float | str | None):
+        return list(stratified(data.labels, n, folds))
+    return check_folds(folds, n, inputs.is_kept)
+
+
+def _features(X: Any, inputs: Inputs) -> Any:
+    """The rows and columns of X that are fitted, in its own form."""
+    if inputs.named:
+        from .._data.series import as_frame
+
+        X = as_frame(X).drop(*set(inputs.named)).to_native()
+    return X if inputs.is_kept is None else take_rows(X, np.flatnonzero(inputs.is_kept))
+
+
+def _are_scored(scores: np.ndarray) -> np.ndarray:
+    return ~np.isnan(scores.reshape(len(scores), -1)).any(axis=1)
 
 
 def mean_scores(scores: np.ndarray) -> np.ndarray:
     """Over the first axis, without the folds that could not be scored."""
-    usable = ~np.isnan(scores.reshape(len(scores), -1)).any(axis=1)
-    if not usable.any():
+    if not (usable := _are_scored(scores)).any():
         raise ValueError("No fold could be scored. Each needs two classes, and rows held out.")
     return scores[usable].mean(axis=0)
 
@@ -106,9 +211,14 @@ def cross_validate(
     folds: Sequence[Fold],
     scorer: Scorer,
     advance: Callable[[int], object],
+    guide: list[Fitted] | None = None,
+    per_row: bool = False,
 ) -> Iterator[tuple[list[Fitted], np.ndarray]]:
-    """Each fold's fits and scores. A fold is X with other weights, so nothing is copied."""
-    problem, warm, guide, troubled = path.problem, WarmStart(), None, []
+    """Each fold's fits and scores. A fold is X with other weights, so nothing is copied.
+
+    With `per_row` its strengths shrink with its weight, as in glmnet and unlike in scikit-learn.
+    """
+    problem, warm, troubled = path.problem, WarmStart(), []
     data, classes = problem.data, problem.classes
     assert isinstance(data, Batch)
     fold_options = path.options.but(covariance=None)
@@ -119,16 +229,15 @@ def cross_validate(
         if lacking.any():
             warn(
                 f"The training rows of fold {number} lack the class {listed(classes[lacking])}. "
-                "Its held-out rows of that class are not scored. Use stratified or fewer folds.",
-                UserWarning,
+                "Its held-out rows of that class are not scored. Use stratified or fewer folds."
             )
             test = test if data.labels is None else test[~lacking[data.labels[test]]]
         if np.count_nonzero(fold.class_weights) < 2 or not len(test):
             yield [], np.full(len(strengths), np.nan)
             continue
-        fits = path.on(replace(problem, data=fold), fold_options).fit(
-            strengths, guide, warm, advance
-        )
+        own = replace(problem, data=fold)
+        share = own.total_weight / problem.total_weight if per_row else 1.0
+        fits = path.on(own, fold_options).fit(share * strengths, guide, warm, advance)
         if not lacking.any():
             guide = fits
             troubled += [fit for fit in fits if not fit.model.converged]
@@ -136,35 +245,16 @@ def cross_validate(
     report_each(troubled, path.options)
 
 
-def check_folds(folds: Any, n_rows: int) -> list[Fold]:
-    def indices(rows: Any) -> np.ndarray:
-        try:
-            return np.arange(n_rows)[np.asarray(rows) if len(rows) else []].ravel()
-        except IndexError as error:
-            raise ValueError(f"folds must hold indices of X's rows: {error}") from None
+def _calling(function: Callable[..., float], X: Any, inputs: Inputs, data: Batch) -> Scorer:
+    X, y, weights = _features(X, inputs), inputs.per_row["y"], data.weights
+    if isinstance(y, Counts):  # The function sees the trials in y itself.
+        y, weights = y.table, read_weights(given_weights(inputs.per_row)[1], data.shape.rows)
+    offset = data.offset[:, 0] if data.offset is not None and data.n_scores == 1 else data.offset
+    keywords = accepted(function, {"offset": offset, "sample_weight": weights})
 
-    pairs = [(indices(train), indices(test)) for train, test in folds]
-    if not pairs:
-        raise ValueError("folds is empty.")
-    return pairs
-
-
-def _stratified(data: Batch, count: Any) -> Iterator[Fold]:
-    """Deals each class's rows out in turn, which also suits rows that are sorted."""
-    require_count("folds", count, least=2)
-    n = data.shape.rows
-    if count > n:
-        raise ValueError(f"folds is {count}, but X has only {n} rows.")
-    fold = np.empty(n, np.intp)
-    fold[np.arange(n) if data.labels is None else data.labels.argsort(kind="stable")] = (
-        np.arange(n) % count
-    )
-    return ((np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count))
-
-
-def _calling(function: Callable[..., float], X: Any, y: Any) -> Scorer:
     def score(data: Batch, test: np.ndarray, fits: Sequence[Fitted]) -> np.ndarray:
-        held_out = take_rows(X, test), take_rows(getattr(y, "table", y), test)
-        return np.array([function(fit.model, *held_out) for fit in fits], float)
+        held_out = take_rows(X, test), take_rows(y, test)
+        own = take_arguments(keywords, test, data.shape.rows)
+        return np.array([function(fit.model, *held_out, **own) for fit in fits], float)
 
     return score

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from .._core.penalty import Penalty
 from .._core.solver import accuracy_promise
 from .._diagnosis.pairs import without_separated
-from .._inference.covariance import estimate, require_room, saturated_loglik
+from .._inference.covariance import Sandwich, estimate, require_room, saturated_loglik
 from .._objective.batch import Batch
 from .._objective.objective import NonFiniteError, Objective, WarmStart
 from .._results.model import Model
@@ -21,26 +21,31 @@ from .._results.record import Inference
 from .._solvers.control import Control, Iteration, Solution
 from .._solvers.plans import is_small
 from .._solvers.strategy import solve
-from .options import MAX_ITER, Options
+from .options import MAX_ITER, Options, PerColumn
 from .problem import Problem, read_problem
 from .progress import progress_bar
-from .reporting import report
+from .reporting import advising_on_missing, report
 
 SMALL_ENTRIES = 100_000
 
 
+@advising_on_missing
 def fit(
     X: Any,
     y: Any,
     *,
-    l2: ArrayLike = 0.0,
-    l1: ArrayLike = 0.0,
+    l2: PerColumn = 0.0,
+    l1: PerColumn = 0.0,
+    standardize: bool = False,
     weights: ArrayLike | None = None,
+    sampling_weights: ArrayLike | None = None,
+    class_weight: Mapping[Any, float] | str | None = None,
     offset: ArrayLike | None = None,
+    missing: str = "error",
     intercept: bool = True,
     solver: str = "auto",
     reference: Any = None,
-    bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None,
+    bounds: tuple[PerColumn | None, PerColumn | None] | Mapping[Any, Any] | None = None,
     firth: bool = False,
     covariance: str | None = None,
     clusters: ArrayLike | None = None,
@@ -62,14 +67,20 @@ def fit(
     X : (n, p) array-like, SciPy sparse matrix, or pandas, Polars or Arrow table
         A table's string and categorical columns get one coefficient for each level.
     y : (n,) labels of any type, proportions in [0, 1], or `Counts`
-    l2, l1 : a number, or one for each column of X
+        It and the other per-row arguments may name columns of X, which then are not features.
+    l2, l1 : a number, one for each column of X, or a mapping or Series by column name
+    standardize : whether to penalise each numeric column on the scale of its own deviation
     weights : (n,) frequencies. With proportions they are the numbers of trials.
+    sampling_weights : (n,), such as a survey's. They imply `covariance="robust"`.
+    class_weight : {label: a factor for its rows' weights}, or "balanced"
     offset : (n,) for two classes, or (n, K). It is added to the scores.
+    missing : "error", or "drop" to leave out the rows that have a missing value anywhere
     intercept : whether to fit one
     solver : "auto", "gd", "lbfgs", "newton" or "newton-cg"
-    reference : the class whose coefficients are zero, with more than two classes
-        By default it is the last class without a penalty, and there is none with one.
-    bounds : (lower, upper), each None, a number, or one for each column of X
+    reference : the class that the odds are against
+        Of two, it comes first in `classes`. Of more, it is by default the last without a penalty,
+        and there is none with one.
+    bounds : (lower, upper), each None or like `l2`, or {column: (lower, upper)}
     firth : whether to use Firth's bias reduction, which is finite under separation
     covariance : "classical" or "robust", for the errors in `Model.summary`
     clusters : (n,) labels of correlated groups of rows. Implies `covariance="robust"`.
@@ -77,7 +88,7 @@ def fit(
         By default, the first level of each unpenalised categorical column.
     tol : the relative distance of the objective from its optimum that the fit must prove
         By default min(1e-6, 0.01 / n), where n is the larger of the rows and their weight.
-    start : a `Model` or (coef, intercept). It changes only the time taken.
+    start : a `Model`, matched by name, or (coef, intercept). It changes only the time taken.
     max_iter : the most iterations
     threads : by default, the CPUs that the process may use. It never changes the result.
     progress : whether to show a progress bar
@@ -89,9 +100,10 @@ def fit(
     """
     options = Options(
         l2, l1, intercept, solver, reference, bounds, firth, covariance, baseline, tol, start,
-        max_iter, threads, progress, callback,
+        max_iter, threads, progress, callback, standardize, class_weight, missing,
     )  # fmt: skip
-    return fit_problem(read_problem(X, y, weights, offset, options, clusters), options)
+    problem = read_problem(X, y, weights, offset, options, clusters, sampling_weights)
+    return fit_problem(problem, options)
 
 
 class Fitted(NamedTuple):
@@ -145,7 +157,7 @@ def _require_firth_options(problem: Problem, penalty: Penalty, options: Options)
     if len(problem.classes) > 2:
         raise ValueError(
             f"firth=True is for two classes, and y has {len(problem.classes)}. "
-            "A penalty (l2=1) also keeps the coefficients finite."
+            "In its place, a penalty (l2=1) also keeps the coefficients finite."
         )
     if not penalty.is_plain:
         raise ValueError("firth=True is a penalty of its own, and cannot take l1, l2 or bounds.")
@@ -153,8 +165,8 @@ def _require_firth_options(problem: Problem, penalty: Penalty, options: Options)
         raise ValueError(f'firth=True has its own solver, and cannot use "{options.solver}".')
     if options.covariance == "robust":
         raise ValueError(
-            'firth=True takes only covariance="classical", without clusters: robust errors are '
-            "far too small where the classes are separated."
+            'firth=True takes only covariance="classical", without clusters or sampling_weights: '
+            "robust errors are far too small where the classes are separated."
         )
 
 
@@ -221,6 +233,7 @@ def make_model(
         problem.schema,
         options.threads,
         inference,
+        problem.n_dropped,
     )
 
 
@@ -243,8 +256,11 @@ def infer(
     reference = problem.reference(options)
     saturated = saturated_loglik(data) if isinstance(data, Batch) else math.nan
     inference = Inference(
-        method, bool(options.intercept), reference, problem.total_weight, -loss, saturated
-    )
+        method, bool(options.intercept), reference, problem.total_weight, -loss, saturated,
+        has_offset=data.has_offset,
+        counts_rows=options.counts_rows(problem.weighting),
+        n_sampled=problem.count_rows() if problem.weighting == "sample" else None,
+    )  # fmt: skip
     is_settled, separation, free = solution.status == "converged", solution.separation, None
     if separation is not None:
         inference = inference._replace(limits=problem.limits(separation, reference))
@@ -261,8 +277,9 @@ def infer(
     rows = data  # The problem's own, which have the clusters.
     for direction in separation.stages if separation else ():
         rows = rows.map(without_separated, direction)
+    sandwich = Sandwich(problem.weighting != "frequencies", problem.class_factors)
     covariance, n_clusters, loglik, saturated = estimate(
-        rows, theta, free, options.covariance == "robust"
+        rows, theta, free, sandwich if options.covariance == "robust" else None
     )
     if covariance is not None:
         covariance = problem.covariance(covariance, free, penalty, inference)

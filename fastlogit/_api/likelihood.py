@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._data.matrices import as_numbers, read_design
+from .._data.arrays import as_numbers
+from .._data.inputs import read_inputs, review_columns
 from .._data.targets import read_indices, read_offset, read_weights
 from .._kernels.linalg import all_finite, unfold_pairs
 from .._kernels.plain import read_plain
@@ -80,8 +81,10 @@ def _evaluate(
     is_bare = weights is None and offset is None and type(X) is np.ndarray
     if is_bare and (sums := _evaluate_few(X, y, coef, intercept, request)):
         return sums
-    design, schema = read_design(X)
+    design, schema, per_row, *_ = read_inputs(X, {"y": y, "weights": weights, "offset": offset})
+    y, weights, offset = per_row.values()
     if schema.levels:
+        review_columns(schema, design.n_rows)
         raise TypeError("X has categorical columns. Only fits and models take those.")
     coef, intercept = as_numbers(coef, "coef"), as_numbers(intercept, "intercept")
     n, p, n_scores = design.n_rows, design.n_columns, len(coef) if coef.ndim == 2 else 1

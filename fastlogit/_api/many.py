@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._core import tuning
 from .._data.design import ColumnTransform, Design
-from .._data.matrices import BadValueError
-from .._data.messages import listed
+from .._data.messages import BadValueError, listed, warn
 from .._data.stacks import ROWS, X_ROW, Stack, read_stack
 from .._data.targets import class_totals
 from .._diagnosis.aliasing import aliased_features
@@ -32,10 +31,11 @@ from .._solvers.together import finish_together
 from .._solvers.working_set import needs_working_sets
 from ..exceptions import RankWarning, SeparationWarning
 from .fit import SMALL_ENTRIES, describe_method, fit_quietly, make_control, make_model
+from .identification import hide_unidentified
 from .options import Options
 from .problem import Problem
 from .progress import progress_bar
-from .reporting import warn
+from .reporting import advising_on_missing
 
 MOST_TOGETHER = 256  # Scores for each row in a shared read.
 RUN_TIME = 1e6  # Nominal nanoseconds of iterations that one task takes on.
@@ -43,12 +43,14 @@ RUN_TIME = 1e6  # Nominal nanoseconds of iterations that one task takes on.
 _Columns = tuple[Design, ColumnTransform | None, bool]  # And whether float32 has their range.
 
 
+@advising_on_missing
 def fit_many(
     X: Any,
     y: Any,
     groups: Any = None,
     weights: ArrayLike | None = None,
     *,
+    sampling_weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
     **options: Any,
@@ -60,15 +62,18 @@ def fit_many(
     Parameters
     ----------
     X : (n, p) as in `fit`, shared by all models, or an array of shape (B, n, p)
-    y, weights : (n,) or (B, n)
-    groups : (n,) labels, or the name of a column of X. Each distinct one gets a model.
+    y, weights, sampling_weights : (n,) or (B, n)
+    groups : (n,) labels, or the names of one or more columns of X. Each distinct one gets a model.
     offset : as in `fit`, with or without the leading axis
     clusters, **options : as in `fit`
     """
     settings = Options.of(options, "fit_many")
-    if clusters is not None:
-        settings.cluster()
-    stack = read_stack(X, y, groups, weights, offset, clusters, settings.threads)
+    per_row = {
+        "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
+        "clusters": clusters, "groups": groups,
+    }  # fmt: skip
+    stack = read_stack(X, per_row, settings.missing, settings.reference, settings.threads)
+    settings.settle_covariance(stack.weighting, clusters is not None)
     with progress_bar(settings.progress, "model", len(stack.places)) as advance:
         models = _Job(stack, settings.but(progress=False), advance).run()
     _report(models, settings)
@@ -85,7 +90,7 @@ class _Job:
         offset = None if stack.offset is None else stack.offset[:0]
         self.empty = empty = Batch(stack.design.take(np.s_[:0]), totals, nothing, offset=offset)
         self.layout = Problem(empty, stack.schema, stack.classes, None)
-        self.penalty = self.layout.penalty(options)
+        self.penalty = self.layout.penalty(options.but(standardize=False))
         self.shape = empty.shape.but(entries=stack.design.entries_per_row)
         count = len(stack.places)
         require_memory(
@@ -94,8 +99,15 @@ class _Job:
             "Fit them in parts.",
         )
         method, reference = describe_method(self.penalty, options), self.layout.reference(options)
-        record = Inference(method, bool(options.intercept), reference)
+        record = Inference(
+            method,
+            bool(options.intercept),
+            reference,
+            has_offset=stack.offset is not None,
+            counts_rows=options.counts_rows(stack.weighting),
+        )
         self.models = Models.blank(count, self.layout.schema, stack.classes, record, stack.groups)
+        self.models.n_dropped, self.models._group_names = stack.n_dropped, stack.group_names
 
     def run(self) -> Models:
         stack, options = self.stack, self.options
@@ -105,6 +117,7 @@ class _Job:
         times = 2 * (fixed + (with_one - fixed) * stack.places[:, ROWS])
         is_small = times < 4 * tuning.SMALL
         is_plain = not (options.covariance or options.firth or options.callback)
+        is_plain &= not options.standardize and options.class_weight is None
         if options.solver == "auto" and options.start is None and is_plain:
             small = np.flatnonzero(pending & is_small)
             pending[small] = self._fit_compiled(small, times[small])
@@ -119,6 +132,7 @@ class _Job:
                 pending[self._fit_together(part)] = False
         for index in np.flatnonzero(pending).tolist():
             self._fit(index)
+        hide_unidentified(self.models, stack, self.penalty, self._problem)
         return self.models
 
     def _fit_compiled(self, indices: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -172,7 +186,8 @@ class _Job:
         if stack.clusters is not None:
             used, codes = np.unique(stack.clusters[1][x_row : x_row + n], return_inverse=True)
             batch.clusters = stack.clusters[0][used], codes.astype(np.int32)
-        return Problem(batch, stack.schema, stack.classes, transform)
+        problem = Problem(batch, stack.schema, stack.classes, transform, stack.weighting)
+        return problem.weigh_classes(self.options.class_weight)
 
     def _columns(self, rows: slice, weights: np.ndarray | None) -> _Columns:
         design = self.stack.design
@@ -195,7 +210,7 @@ class _Job:
         )
         fits: list[tuple[int, Any, Any]] = []
         settled, known = [], None
-        with suppress(NonFiniteError):
+        with suppress(NonFiniteError, BadValueError):
             for index in indices.tolist():
                 if (problem := self._problem(index, columns)) is None:
                     continue
@@ -232,7 +247,7 @@ def _report(models: Models, options: Options) -> None:
     """One warning for all the models."""
     causes = {
         "one_class": "have only one class",
-        "invalid": "have missing or infinite values",
+        "invalid": 'have infinite values, or missing ones that missing="drop" leaves out',
         "separated": "are separated or lack a class, so have no finite optimum",
         "max_iter": "reached max_iter",
         "stalled": "stalled",
@@ -240,13 +255,13 @@ def _report(models: Models, options: Options) -> None:
     }
     names = np.arange(len(models)) if models.groups is None else models.groups
     found = {cause: names[models.status == status] for status, cause in causes.items()}
-    found["have aliased columns, fixed at 0"] = names[sorted(models.aliased)]
+    found["have aliased columns, or lack a level"] = names[sorted(models.aliased)]
     parts = [
         f"{len(some):,} {cause} ({listed(some, 5)})" for cause, some in found.items() if len(some)
     ]
     if parts:
         is_separated = (models.status == "separated").any()
-        category = SeparationWarning if is_separated else options.convergence_warning
+        category = SeparationWarning if is_separated else options.dialect.convergence_warning
         warn(
             f"Of {len(models):,} models, {'; '.join(parts)}. See `status`. The others are sound.",
             RankWarning if models.converged.all() else category,

@@ -12,10 +12,8 @@ from numpy.typing import ArrayLike
 
 from .._core import tuning
 from .._core.penalty import Penalty
-from .._data.matrices import as_numbers
-from .._data.messages import require_choice
+from .._data.arrays import as_numbers
 from .._objective.batch import Batch
-from .._objective.evaluation import Request, Sketch, Structure
 from .._objective.memory import require_memory
 from .._objective.objective import Objective, WarmStart
 from .._results.model import Model
@@ -23,11 +21,13 @@ from .._solvers.control import Control, Solution
 from .._solvers.strategy import solve_all_columns
 from .._solvers.working_set import WorkingSets, needs_working_sets
 from .fit import Fitted, fit_quietly, make_control, make_model, refusing_bad_values
-from .options import MAX_ITER, Options, require_count
+from .options import MAX_ITER, Dialect, Options, PerColumn, require_count
 from .options import strengths as non_negative
 from .problem import Problem, read_problem
 from .progress import progress_bar
-from .reporting import report
+from .reporting import advising_on_missing, report
+
+PATH_DIALECT = Dialect("Give every column a strength and a penalty factor above zero", False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +73,7 @@ class Path(Sequence[Model]):
         return self.models[0].feature_names
 
 
+@advising_on_missing
 def fit_path(
     X: Any,
     y: Any,
@@ -80,8 +81,9 @@ def fit_path(
     strengths: int | ArrayLike = 100,
     *,
     standardize: bool = True,
-    penalty_factors: ArrayLike = 1.0,
+    penalty_factors: PerColumn = 1.0,
     weights: ArrayLike | None = None,
+    sampling_weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
     **options: Any,
@@ -96,12 +98,14 @@ def fit_path(
         The first of those is the least at which L1 zeroes every coefficient.
     standardize : whether to penalise each numeric column on the scale of its own deviation
         Coefficients come back in X's units either way.
-    penalty_factors : a multiplier of the strength for each column of X. Zero leaves it free.
-    weights, offset, clusters, **options : as in `fit`, except for `l1` and `l2`
+    penalty_factors : a multiplier of the strength for each column of X, in order or by name
+        Zero leaves a column free.
+    weights, sampling_weights, offset, clusters, **options : as in `fit`, except for `l1` and `l2`
     """
-    settings = Options.of(options, "fit_path")
-    problem = read_problem(X, y, weights, offset, settings, clusters)
-    path = PenaltyPath(problem, settings, l1_ratio, penalty_factors, standardize)
+    settings = Options.of(options | {"standardize": standardize}, "fit_path")
+    settings.dialect = PATH_DIALECT
+    problem = read_problem(X, y, weights, offset, settings, clusters, sampling_weights)
+    path = PenaltyPath(problem, settings, l1_ratio, penalty_factors)
     values = path.strengths(strengths)
     with progress_bar(settings.progress, "fit", len(values)) as advance:
         fits = path.fit(values, advance=advance)
@@ -120,9 +124,9 @@ class PenaltyPath:
 
     problem: Problem
     options: Options
+    shows_progress: bool
     l1_ratio: float
     factors: np.ndarray
-    standardize: bool
     unit: Penalty  # At a strength of 1.
 
     def __init__(
@@ -130,8 +134,7 @@ class PenaltyPath:
         problem: Problem,
         options: Options,
         l1_ratio: float,
-        factors: ArrayLike = 1.0,
-        standardize: bool = False,
+        factors: PerColumn = 1.0,
     ) -> None:
         if not (isinstance(l1_ratio, Real) and 0 <= l1_ratio <= 1):
             raise ValueError(f"l1_ratio must be a number from 0 to 1, not {l1_ratio!r}.")
@@ -140,17 +143,30 @@ class PenaltyPath:
                 "l1, l2 and firth do not apply to a path. Its penalty is set by strengths, "
                 "l1_ratio and penalty_factors."
             )
-        require_choice("standardize", standardize, (True, False))
-        self.problem, self.l1_ratio, self.standardize = problem, float(l1_ratio), standardize
-        self.factors = non_negative("penalty_factors", factors, problem.schema.n_columns)
+        if not problem.schema.n_columns:
+            raise ValueError("X has no columns, so no strength has any effect. Use fastlogit.fit.")
+        self.problem, self.l1_ratio = problem, float(l1_ratio)
+        self.factors = non_negative("penalty_factors", factors, problem.schema, 1.0)
         if not self.factors.any():
             raise ValueError("penalty_factors are all zero, so no strength has any effect.")
-        self.options = options.but(progress=False)
+        self.options, self.shows_progress = options.but(progress=False), options.progress
         unit = options.but(l1=self.factors * l1_ratio, l2=self.factors * (1 - l1_ratio))
-        self.unit = problem.penalty(unit, _deviations(problem) if standardize else None)
+        self.unit = problem.penalty(unit)
 
     def on(self, problem: Problem, options: Options) -> PenaltyPath:
-        return PenaltyPath(problem, options, self.l1_ratio, self.factors, self.standardize)
+        return PenaltyPath(problem, options, self.l1_ratio, self.factors)
+
+    @property
+    def starts_at_zero(self) -> bool:
+        """Whether there is enough L1 for the first of the spaced strengths to zero everything."""
+        return self.l1_ratio >= 0.01
+
+    def smallest_scale(self) -> float:
+        """The strength that holds back the narrowest column, over that for the widest."""
+        if self.options.standardize:
+            return 1.0
+        deviations = self.problem.deviations()[1:]
+        return float(deviations.min() / deviations.max()) ** (1 if self.starts_at_zero else 2)
 
     def strengths(self, wanted: Any) -> np.ndarray:
         if isinstance(wanted, Integral):
@@ -175,23 +191,27 @@ class PenaltyPath:
         free = np.flatnonzero(sizes == 0)
         data = self.problem.data
         assert isinstance(data, Batch)
-        theta, part = (
-            np.zeros(unit.shape),
-            Objective(data.restricted(None, free), unit.select(free).simplified()),
-        )
+        theta = unit.project(np.zeros(unit.shape))  # Bounds may exclude zero.
+        theta[free] = 0
+        rest = data.restricted(theta if theta.any() else None, free)
         with refusing_bad_values(self.problem):
+            part = Objective(rest, unit.select(free).simplified())
             theta[free] = solve_all_columns(part, None, Control(1e-13, MAX_ITER)).theta
         gradient = Objective(data, unit).evaluate(theta).gradient * unit.is_movable()
         if not np.isfinite(gradient).all():
             data.refuse(self.problem.schema)
+        if not unit.is_smooth:  # A slope into a bound moves nothing.
+            gradient *= np.where(gradient < 0, theta < unit.upper, theta > unit.lower)
         slopes = abs(gradient).max(axis=1)[sizes > 0] / sizes[sizes > 0]
         steepest = float(slopes.max(initial=0)) * (1 + 1e-9) or 1.0
         is_tall = shape.rows > shape.columns
-        if self.l1_ratio >= 0.01:
+        if self.starts_at_zero:
             top = steepest / self.l1_ratio
             return np.geomspace(top, top * (1e-4 if is_tall else 1e-2), count)
         # L2 zeroes nothing. It is measured against the curvature, which goes as a slope squared.
-        curvature = max(steepest**2 / self.problem.total_weight, steepest * self.standardize)
+        curvature = max(
+            steepest**2 / self.problem.total_weight, steepest * self.options.standardize
+        )
         return np.geomspace(100 * curvature, 1e-4 * curvature, count)
 
     def fit(
@@ -253,19 +273,3 @@ def _start(
     if not penalty.is_smooth:  # Under L1 nothing leaves zero or passes through it.
         moved *= (moved * past[-1] > 0) | (penalty.l1 == 0)
     return penalty.project(moved)
-
-
-def _deviations(problem: Problem) -> np.ndarray:
-    """Of the design's numeric columns, in X's units; 1 for levels, constants and the intercept."""
-    data = problem.data
-    assert isinstance(data, Batch)
-    flat = data.flat(design=data.design.canonical())
-    request = Request(gradient=False, sketch=Sketch(Structure.DIAGONAL))
-    sums = flat.evaluate(np.zeros((data.shape.n_features, 1)), None, request, False)
-    if not np.isfinite(sums.diagonal).all():
-        data.refuse(problem.schema)
-    means, squares = (moment[:, 0] / sums.first[0] for moment in (sums.first, sums.diagonal))
-    variances = squares - means**2
-    varies = variances > 1e-14 * squares
-    varies[1 + data.shape.dense :] &= not problem.schema.levels
-    return np.sqrt(np.where(varies, variances, 1)) / problem.scales()

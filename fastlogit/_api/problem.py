@@ -10,15 +10,24 @@ import numpy as np
 
 from .._core.penalty import Penalty
 from .._data.design import ColumnTransform
-from .._data.matrices import as_numbers, read_design
+from .._data.inputs import Inputs, read_inputs, require_some_rows, review_columns, review_target
+from .._data.labels import encode_clusters
 from .._data.schema import Schema
-from .._data.targets import encode, read_offset, read_target
+from .._data.targets import (
+    class_factors,
+    find_reference,
+    given_weights,
+    read_offset,
+    read_target,
+    weighting_of,
+)
 from .._objective.batch import Batch
-from .._objective.evaluation import Data
+from .._objective.evaluation import Data, Evaluation, Request, Sketch, Structure
 from .._objective.memory import require_memory
 from .._results.record import Inference
 from .._solvers.control import Separation
 from .options import Options, per_column, strengths
+from .starts import match_start
 
 CANCELLED = 1e-9  # A difference this small beside its terms is rounding.
 
@@ -29,6 +38,9 @@ class Problem:
     schema: Schema
     classes: np.ndarray
     column_transform: ColumnTransform | None
+    weighting: str = "frequencies"  # See `weighting_of`.
+    n_dropped: int = 0
+    class_factors: np.ndarray | None = None  # Of `class_weight`, which are in the data's weights.
 
     def __post_init__(self) -> None:
         totals, shape = self.data.class_weights, self.data.shape
@@ -50,15 +62,25 @@ class Problem:
     def total_weight(self) -> float:
         return math.fsum(self.data.class_weights.tolist())
 
-    def reweighted(self, factors: np.ndarray) -> Problem:
-        assert isinstance(self.data, Batch)
-        return replace(self, data=self.data.reweighted(factors))
+    def count_rows(self) -> int:
+        """Those that have weight."""
+        data: Any = self.data
+        return int(
+            data.n_weighted if hasattr(data, "n_weighted") else np.count_nonzero(data.weights)
+        )
 
-    def penalty(self, options: Options, factors: np.ndarray | None = None) -> Penalty:
-        """Also settles the baselines. `factors` multiply the size of the design's coefficients."""
+    def weigh_classes(self, class_weight: Any) -> Problem:
+        if class_weight is None:
+            return self
+        factors = class_factors(class_weight, self.classes, self.data.class_weights)
+        data: Any = self.data
+        return replace(self, data=data.class_weighted(factors), class_factors=factors)
+
+    def penalty(self, options: Options) -> Penalty:
+        """Also settles the baselines."""
         schema, shape = self.schema, self.data.shape
-        l2 = strengths("l2", options.l2, schema.n_columns)
-        l1 = strengths("l1", options.l1, schema.n_columns)
+        l2, l1 = strengths("l2", options.l2, schema), strengths("l1", options.l1, schema)
+        factors = self.deviations() if options.standardize and (l2.any() or l1.any()) else None
         if schema.levels or options.baseline:
             unpenalised = np.broadcast_to((l1 == 0) & (l2 == 0), schema.n_columns)
             columns = [column for column in schema.levels if unpenalised[column]]
@@ -102,11 +124,20 @@ class Problem:
             return np.ones(self.data.shape.n_features)
         return np.append(1, self.column_transform.scale)
 
+    def deviations(self) -> np.ndarray:
+        """Of the numeric columns, in X's units; 1 for levels, constants and the intercept."""
+        sums = self.data.reduce(_moments)
+        if not np.isfinite(sums.diagonal).all():
+            self.data.refuse(self.schema)
+        means, squares = (moment[:, 0] / sums.first[0] for moment in (sums.first, sums.diagonal))
+        variances = squares - means**2
+        varies = variances > 1e-14 * squares
+        varies[1 + self.schema.n_numeric :] = False
+        return np.sqrt(np.where(varies, variances, 1)) / self.scales()
+
     def _bounds(self, options: Options) -> tuple[np.ndarray, np.ndarray]:
         lower, upper = (
-            self._spread(
-                per_column("bounds", none if side is None else side, self.schema.n_columns), none
-            )
+            self._spread(per_column("bounds", side, self.schema, none), none)
             for side, none in zip(options.bounds or (None, None), (-np.inf, np.inf), strict=True)
         )
         is_empty = ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)
@@ -118,34 +149,13 @@ class Problem:
     def reference(self, options: Options) -> int | None:
         if options.reference is None:
             return None
-        for index, label in enumerate(self.classes):
-            if label == options.reference:
-                if len(self.classes) == 2 and index == 1:
-                    raise ValueError(
-                        f"reference is {options.reference!r}, but with two classes the "
-                        "coefficients are always the log-odds of the second. Relabel y, or negate "
-                        "them."
-                    )
-                return index
-        raise ValueError(f"reference is {options.reference!r}, which is not among y's classes.")
+        return find_reference(self.classes, options.reference)
 
     def start(self, start: Any, penalty: Penalty) -> np.ndarray | None:
         """From a model, or (coef, intercept)."""
         if start is None:
             return None
-        if not hasattr(start, "coef") and not (isinstance(start, tuple) and len(start) == 2):
-            raise TypeError("start must be a Model or a tuple (coef, intercept).")
-        parts = start if isinstance(start, tuple) else (start.coef, start.intercept)
-        coef, intercept = (as_numbers(part, "start") for part in parts)
-        n_scores, count = (
-            self.data.shape.n_scores,
-            self.data.shape.columns - len(self.schema.baselines),
-        )
-        if np.atleast_2d(coef).shape != (n_scores, count) or intercept.size not in (1, n_scores):
-            raise ValueError(
-                f"start must have coef of shape {(n_scores, count)}, not {coef.shape}."
-            )
-        theta = self.schema.to_theta(np.atleast_2d(coef), intercept.ravel())
+        theta = self.schema.to_theta(*match_start(start, self.schema, self.classes))
         if not np.isfinite(theta).all():
             raise ValueError("start must be finite.")
         if self.column_transform is not None:
@@ -220,23 +230,48 @@ class Problem:
         return np.ascontiguousarray(self.schema.to_features(coef)), intercept
 
 
+def _moments(batch: Batch) -> Evaluation:
+    flat = batch.flat(design=batch.design.canonical())
+    request = Request(gradient=False, sketch=Sketch(Structure.DIAGONAL))
+    return flat.evaluate(np.zeros((batch.shape.n_features, 1)), None, request, False)
+
+
 def read_problem(
-    X: Any, y: Any, weights: Any, offset: Any, options: Options, clusters: Any = None
+    X: Any,
+    y: Any,
+    weights: Any,
+    offset: Any,
+    options: Options,
+    clusters: Any = None,
+    sampling_weights: Any = None,
 ) -> Problem:
-    """`clusters` sets `options.covariance`, which it implies."""
-    design, schema = read_design(X)
-    n = design.n_rows
-    if n == 0 or schema.n_columns == 0:
-        raise ValueError(
-            f"X is empty: it has {n} sample(s) and {schema.n_columns} feature(s) "
-            f"(shape={(n, schema.n_columns)}) while a minimum of 1 is required."
-        )
-    classes, labels, shares, weights, totals = read_target(y, weights, n)
-    offset = read_offset(offset, n, 1 if len(classes) <= 2 else len(classes))
+    per_row = {
+        "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
+        "clusters": clusters,
+    }  # fmt: skip
+    return pose(read_inputs(X, per_row, options.missing, options.dialect.is_lenient), options)
+
+
+def pose(inputs: Inputs, options: Options) -> Problem:
+    """Also sets `options.covariance`, where the inputs imply it."""
+    design, schema, per_row = inputs[:3]
+    n, is_lenient = design.n_rows, options.dialect.is_lenient
+    require_some_rows(inputs)
+    if schema.levels:
+        review_columns(schema, n, is_lenient)
+    name, weights = given_weights(per_row)
+    target = read_target(per_row["y"], weights, n, weights_name=name)
+    review_target(target, n, is_lenient)
+    if not is_lenient:  # scikit-learn requires sorted classes.
+        target = target.arranged(options.reference)
+    classes, labels, shares, weights, totals, *_ = target
+    offset = read_offset(per_row["offset"], n, 1 if len(classes) <= 2 else len(classes))
     transform, is_moderate = design.choose_transform(options.intercept, weights)
     design = design.transformed(transform)
     data = Batch(design, totals, labels, shares, weights, offset, is_moderate, options.threads)
-    if clusters is not None:
-        options.cluster()
-        data.clusters = encode(clusters, "clusters", n)[:2]
-    return Problem(data, schema, classes, transform)
+    if per_row["clusters"] is not None:
+        data.clusters = encode_clusters(per_row["clusters"], n)
+    weighting = weighting_of(name, weights)
+    options.settle_covariance(weighting, data.clusters is not None)
+    problem = Problem(data, schema, classes, transform, weighting, inputs.n_dropped)
+    return problem.weigh_classes(options.class_weight)

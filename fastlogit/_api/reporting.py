@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
-from .._data.messages import listed
+from .._data.messages import MissingValueError, listed, warn
 from .._results.model import Model
 from .._solvers.control import Solution
 from ..exceptions import RankWarning, SeparationWarning
 from .options import Options
 
-PACKAGE = str(Path(__file__).parents[1] / "_")[:-1]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-def warn(message: str, category: type[Warning]) -> None:
-    """Points at the first line outside this package."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, category, stacklevel=level)
+def advising_on_missing(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For the entry points that take `missing`. Predictions and estimators share their errors."""
+
+    @wraps(function)
+    def advising(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        try:
+            return function(*args, **options)
+        except ValueError as error:
+            if options.get("missing") == "drop" and "row " in str(error):
+                error.add_note("Rows are counted without those that were dropped.")
+            elif isinstance(error, MissingValueError):
+                error.args = (f'{error} With missing="drop", such rows are left out.',)
+            raise
+
+    return advising
 
 
 def report(model: Model, solution: Solution, options: Options) -> None:
@@ -34,21 +44,22 @@ def report(model: Model, solution: Solution, options: Options) -> None:
     if not solution.is_identified:
         warn(
             "X is rank deficient, with too many unpenalised columns to name those that are "
-            "combinations of others. Their coefficients are arbitrary. Add a penalty (l2=1).",
+            "combinations of others. Their coefficients are arbitrary. "
+            f"{options.dialect.penalty_advice}.",
             RankWarning,
         )
     if model.status == "separated":
-        warn(_separation(model), SeparationWarning)
+        warn(_separation(model, options), SeparationWarning)
     elif not model.converged:
         cause = {
             "max_iter": f"it reached max_iter={options.max_iter}. Raise that, or the penalty",
             "stalled": "rounding errors stopped it. Look for extreme values in X or the offset",
             "stopped": "the callback stopped it",
         }[model.status]
-        warn(f"The fit did not converge: {cause}.", options.convergence_warning)
+        warn(f"The fit did not converge: {cause}.", options.dialect.convergence_warning)
 
 
-def _separation(model: Model) -> str:
+def _separation(model: Model, options: Options) -> str:
     if not model.separating:
         return (
             "A class has no weight, so it is separated from the others and its intercept has no "
@@ -63,9 +74,12 @@ def _separation(model: Model) -> str:
         else f"{schema.name(column)} ({len(own):,} levels)"
         for column, own in by_column.items()
     ]
-    firth = ", use firth=True" if len(model.classes) == 2 else ""
+    takes_firth = options.dialect.has_firth and options.solver == "auto"
+    takes_firth &= options.covariance != "robust"
+    firth = ", use firth=True" * (takes_firth and model._inference.suits_firth(len(model.classes)))
     return (
         f"The classes are separated by {', '.join(names)}: some rows are predicted perfectly, so "
         "these coefficients (`model.separating`) have no finite estimate. "
-        f"Add a penalty (l2=1){firth}, or remove these columns or merge their rare levels."
+        f"{options.dialect.penalty_advice}{firth}, or remove these columns or merge their rare "
+        "levels."
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.messages import warn
 from .._data.targets import all_shares
 from .._kernels import special
 from .._objective.batch import Batch
@@ -34,20 +35,20 @@ def make_scorer(
         raise ValueError(f"scoring is {scoring!r}, which is not one of scikit-learn's names.")
     scorer = copy(metrics.get_scorer(scoring))
     # A fold may lack a class, so a metric that can be told the classes is told them.
-    accepted = signature(scorer._score_func).parameters
-    if "labels" in accepted:
-        positive = (
-            {"pos_label": classes[1]} if len(classes) == 2 and "pos_label" in accepted else {}
-        )
-        scorer._kwargs = {"labels": classes} | positive | scorer._kwargs
+    parameters, order = signature(scorer._score_func).parameters, classes.argsort()
+    if "labels" in parameters:
+        scorer._kwargs = {"labels": classes[order]} | scorer._kwargs
+    if "pos_label" in parameters and len(classes) == 2:
+        scorer._kwargs = {"pos_label": classes[1]} | scorer._kwargs
+    # The scores stand in for X, under an estimator that only puts them in its sorted order.
+    identity = require("sklearn.linear_model", "sklearn").LogisticRegression()
+    identity.intercept_, identity.classes_ = 0.0, classes[order]
+    identity.coef_ = np.eye(len(order))[order] if len(order) > 2 else np.diff([order]).astype(float)
 
     def score(data: Batch, test: np.ndarray, fits: Sequence[Fitted]) -> np.ndarray:
         if data.labels is None:
             raise ValueError(f"scoring={scoring!r} needs labels, and not proportions or counts.")
-        # The scores stand in for X, under an estimator that passes them through.
-        identity = require("sklearn.linear_model", "sklearn").LogisticRegression()
-        identity.coef_, identity.intercept_, identity.classes_ = np.eye(data.n_scores), 0.0, classes
-        given = _given(data, extras)
+        given = accepted(scorer._score_func, _given(data, extras))
         held_out, arguments = data.take(test), take_arguments(given, test, data.shape.rows)
         labels = classes[held_out.labels]
         return np.array(
@@ -55,6 +56,23 @@ def make_scorer(
         )
 
     return score
+
+
+def accepted(function: Callable[..., Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not None. Scores without weights are rough, but without an offset wrong."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    parameters = signature(function).parameters if given else {}
+    if any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
+        return given
+    if "offset" in given and "offset" not in parameters:
+        raise TypeError(
+            "The fit has an offset, so the scoring function needs the keyword `offset`, to pass "
+            "on to the model's predictions."
+        )
+    if "sample_weight" in given and "sample_weight" not in parameters:
+        warn("The scoring function has no keyword `sample_weight`, so its scores are unweighted.")
+        del given["sample_weight"]
+    return given
 
 
 def take_arguments(arguments: Mapping[str, Any], rows: np.ndarray, n_rows: int) -> dict[str, Any]:

@@ -7,22 +7,25 @@ from typing import Any
 
 from .._results.model import Model
 from .._sources.pieces import PER_ROW
-from .._sources.source import Source
+from .._sources.source import Reading, Source
 from .._sources.stream import Stream
 from .fit import fit_problem
 from .options import Options
 from .problem import Problem
+from .reporting import advising_on_missing
 
 
+@advising_on_missing
 def fit_stream(batches: Callable[[], Iterable[tuple[Any, ...]]], **options: Any) -> Model:
     """Fit the same model as `fit` would, in a few reads of a source that comes in batches.
 
-    Only two batches and a bounded sample are in memory at a time.
+    Only three batches and a bounded sample are in memory at a time.
 
     Parameters
     ----------
     batches : a function that returns a fresh iterator of (X, y) or (X, y, {per-row options})
-        X and y are as in `fit`, and the per-row options are "weights", "offset" and "clusters".
+        X and y are as in `fit`, and the per-row options are "weights", "sampling_weights",
+        "offset" and "clusters". Each may be the name of a column.
         Every call must give the same rows, in any order. Batches may be empty or sorted.
     **options : the other options of `fit`
 
@@ -40,16 +43,20 @@ def fit_stream(batches: Callable[[], Iterable[tuple[Any, ...]]], **options: Any)
         if options.pop(name, None) is not None:
             raise TypeError(f'{name} belongs to the batches: yield (X, y, {{"{name}": ...}}).')
     settings = Options.of(options, "fit_stream")
-    return fit_source(Stream(batches, settings.intercept, settings.threads), settings)
+    return fit_source(Stream(batches, reading_of(settings)), settings)
+
+
+def reading_of(options: Options) -> Reading:
+    return Reading(options.intercept, options.reference, options.missing, options.threads)
 
 
 def fit_source(source: Source, options: Options) -> Model:
-    if source.has_clusters:
-        if options.covariance == "classical":
-            raise ValueError('clusters give robust errors, so covariance cannot be "classical".')
-        options.covariance = "robust"
-    layout = source.layout
-    problem = Problem(source, layout.schema, layout.classes, layout.transform)
+    options.settle_covariance(source.weighting, source.has_clusters)
+    layout, n_dropped = source.layout, source.first_read.n_dropped
+    problem = Problem(
+        source, layout.schema, layout.classes, layout.transform, source.weighting, n_dropped
+    ).weigh_classes(options.class_weight)
+    source.keep_batches()
     model = fit_problem(problem, options)
     model.n_passes = source.n_reads
     return model

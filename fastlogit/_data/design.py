@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,10 @@ class Sparse(NamedTuple):
             np.require(array, requirements=["C", "A"]) for array in (starts, indices, values)
         )
         return cls(starts, indices, values, csr.shape[1])
+
+    def recoded(self, places: np.ndarray, columns: int) -> Sparse:
+        """With each column moved to its int32 place among so many."""
+        return self._replace(indices=places.take(self.indices), columns=columns)
 
     def to_csr(self) -> Any:
         from scipy.sparse import csr_array
@@ -248,6 +253,22 @@ class Design(Storage):
             self.n_dense, self.row_bytes, self.entries_per_row, shape[1], False
         )
         return map_reduce(read_shard, shard_rows(self.n_rows, time, shape[0] * shape[1]), threads)
+
+    def rows_with(self, levels: list[int]) -> np.ndarray:
+        """Which rows have a NaN, or an entry in one of the columns `levels`."""
+        theta = np.zeros((1 + self.n_columns, 1))
+        theta[1:][levels] = 1
+        scores = self.apply(theta)[0][:, 0]
+        found, suspects = scores > 0, np.flatnonzero(np.isnan(scores))
+        for chunk in np.array_split(suspects, 1 + len(suspects) * self.n_dense // CHUNK_ITEMS):
+            cells = self.take(chunk).to_csr().tocoo()  # Zero times infinity is NaN too.
+            found[chunk[cells.row[np.isnan(cells.data) | np.isin(cells.col - 1, levels)]]] = True
+        return found
+
+    def copied(self) -> Design:
+        """In memory of its own."""
+        sparse = self.sparse and deepcopy(self.sparse)
+        return Design(self.n_rows, tuple(panel.copy("K") for panel in self.panels), sparse)
 
     def find_cell(self, limit: float) -> tuple[int, int, float] | None:
         """(row, column, value) of a cell that is NaN, or at least `limit` in magnitude."""

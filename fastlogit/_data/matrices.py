@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Collection
 from typing import Any, NoReturn
 
 import numpy as np
 
+from .arrays import as_numbers
 from .design import Design, Sparse
+from .messages import BadValueError, MissingValueError
 from .schema import Schema
+from .values import is_sparse, is_table
 
 LARGEST_VALUE = 1e150  # Its square still fits in a float64.
 
 
-class BadValueError(ValueError):
-    """A cell of X is missing, infinite or too large."""
-
-
 def read_design(
-    X: Any, known: Schema | None = None, unseen: str = "error"
+    X: Any,
+    known: Schema | None = None,
+    unseen: str = "error",
+    excluded: Collection[str] = (),
+    lenient: bool = False,
 ) -> tuple[Design, Schema]:
-    """X and its schema. With a `known` schema, X is matched to it."""
+    """X without the `excluded` columns, and its schema. With a `known` one, X is matched to it."""
     if type(X) is not np.ndarray and is_table(X):
         from .tables import read_table
 
-        return read_table(X, known, unseen)
+        return read_table(X, known, unseen, excluded, lenient)
     design = _read_sparse(X) if is_sparse(X) else _read_dense(X)
     if known is None:
         return design, Schema(design.n_columns)
@@ -32,40 +35,6 @@ def read_design(
         raise TypeError("X must be a table, because the model has categorical columns.")
     known.require_columns(design.n_columns)
     return design, known
-
-
-def is_sparse(X: Any) -> bool:
-    sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(X)
-
-
-def is_table(X: Any) -> bool:
-    return hasattr(type(X), "columns") or hasattr(type(X), "column_names")
-
-
-def take_rows(data: Any, rows: np.ndarray) -> Any:
-    """Some rows of an array, a sparse matrix or a table, in the same form."""
-    if is_table(data):
-        from .tables import as_frame
-
-        return as_frame(data)[rows].to_native()
-    return (data.tocsr() if is_sparse(data) else np.asarray(data))[rows]
-
-
-def as_numbers(values: Any, name: str) -> np.ndarray:
-    """An array of a real dtype, with no copy if it is one already. Missing values become NaN."""
-    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
-        values = values.astype(float).filled(np.nan)  # type: ignore[attr-defined]
-    try:
-        array = np.asarray(values)
-        array = array.astype(np.float64) if array.dtype == object else array
-    except (ValueError, TypeError) as error:
-        raise type(error)(f"{name} must be a rectangular array of numbers: {error}") from None
-    if array.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
-    return array
 
 
 def _read_dense(X: Any) -> Design:
@@ -109,7 +78,7 @@ def refuse_values(design: Design, schema: Schema, context: str = "") -> NoReturn
     row, column, value = cell
     where = f"in row {row}, {schema.describe(int(schema.sources[column]))}{context}"
     if np.isnan(value):
-        raise BadValueError(f"X has a missing value (NaN) {where}.")
+        raise MissingValueError(f"X has a missing value (NaN) {where}.")
     if np.isinf(value):
         raise BadValueError(f"X has an infinite value ({value}) {where}. Values must be finite.")
     raise BadValueError(f"X has a value too large to compute with ({value:.3g}) {where}.")

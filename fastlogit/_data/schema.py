@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
+
+from .messages import listed
+
+UNSAVED = {"saved": False}
 
 
 class ColumnCountError(ValueError):
@@ -25,6 +30,12 @@ class Schema:
     names: tuple[str, ...] | None = None  # None for an array.
     levels: Mapping[int, tuple[Any, ...]] = field(default_factory=dict)  # None is "missing".
     baselines: Mapping[int, int] = field(default_factory=dict)  # Column -> index of its level.
+    # How the categorical columns were typed, which only a fit needs: each one's `Factor.kind`,
+    # and all the levels of the ordered ones, used or not.
+    kinds: Mapping[int, str] = field(default_factory=dict, compare=False, metadata=UNSAVED)
+    orders: Mapping[int, Sequence[Any]] = field(
+        default_factory=dict, compare=False, metadata=UNSAVED
+    )
 
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
@@ -32,11 +43,37 @@ class Schema:
     def describe(self, column: int) -> str:
         return f"column {column}" if self.names is None else f"column {self.names[column]!r}"
 
-    def require_columns(self, count: int) -> None:
-        if count != self.n_columns:
-            error = ColumnCountError(f"X has {count} columns, but the model has {self.n_columns}.")
-            error.count = count
+    def require_columns(self, given: int) -> None:
+        if given != self.n_columns:
+            error = ColumnCountError(f"X has {given} columns, but the model has {self.n_columns}.")
+            error.count = given
             raise error
+
+    @property
+    def n_numeric(self) -> int:
+        return self.n_columns - len(self.levels)
+
+    @cached_property
+    def n_levels(self) -> int:
+        return sum(map(len, self.levels.values()))
+
+    @property
+    def n_features(self) -> int:
+        return self.n_numeric + self.n_levels - len(self.baselines)
+
+    @cached_property
+    def level_indices(self) -> dict[int, dict[Any, int]]:
+        """For each categorical column, the places of its levels among those of all columns."""
+        return {
+            column: dict(zip(levels, count(self.first_level[column] - self.n_numeric)))
+            for column, levels in self.levels.items()
+        }
+
+    @property
+    def missing_levels(self) -> list[int]:
+        """The design's columns that stand for a missing category."""
+        ends = ((self.first_level[column], levels) for column, levels in self.levels.items())
+        return [first + len(levels) - 1 for first, levels in ends if levels[-1:] == (None,)]
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -49,7 +86,7 @@ class Schema:
     def first_level(self) -> dict[int, int]:
         """Where each categorical column starts in the design."""
         counts = [len(levels) for levels in self.levels.values()]
-        starts = np.cumsum([self.n_columns - len(counts), *counts]).tolist()
+        starts = np.cumsum([self.n_numeric, *counts]).tolist()
         return dict(zip(self.levels, starts, strict=False))
 
     @property
@@ -73,8 +110,12 @@ class Schema:
         column = int(self.sources[design_column])
         if column not in self.levels:
             return self.name(column)
-        level = self.levels[column][design_column - self.first_level[column]]
+        level = self.level(design_column)
         return f"{self.name(column)}[{'<missing>' if level is None else level}]"
+
+    def level(self, design_column: int) -> Any:
+        column = int(self.sources[design_column])
+        return self.levels[column][design_column - self.first_level[column]]
 
     def per_design_column(self, values: np.ndarray) -> np.ndarray:
         """Spreads a number, or one for each column of X, over the design's columns."""
@@ -100,6 +141,7 @@ class Schema:
             if (column := columns.get(str(name))) is None:
                 raise ValueError(f"baseline names {name!r}, which is not a categorical column.")
             if level not in self.levels[column]:
-                raise ValueError(f"baseline: column {name!r} has no level {level!r}.")
+                known = listed([*map(repr, self.levels[column])])
+                raise ValueError(f"baseline: column {name!r} has no level {level!r}, only {known}.")
             baselines[column] = self.levels[column].index(level)
         return replace(self, baselines=baselines)

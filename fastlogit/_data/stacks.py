@@ -3,14 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from .arrays import as_array, as_numbers, missing_rows, take_rows
 from .design import Design
-from .matrices import as_numbers, is_sparse, is_table, read_design
+from .inputs import (
+    Inputs,
+    PerRow,
+    drop_missing,
+    has_rows,
+    pair_rows,
+    require_some_rows,
+    review_columns,
+    review_target,
+    rows_missing_from,
+    rows_of,
+    without_unused_levels,
+)
+from .labels import encode_clusters, encode_groups
+from .matrices import read_design
 from .schema import Schema
-from .targets import Counts, encode, read_offset, read_target, read_weights
+from .targets import Counts, given_weights, read_offset, read_target, read_weights, weighting_of
+from .values import is_masked, is_sparse, is_table, names_of
 
 X_ROW, ROWS, Y_ROW, WEIGHT_ROW, OFFSET_ROW = range(5)
 
@@ -26,80 +43,112 @@ class Stack:
     shares: np.ndarray | None
     weights: np.ndarray | None
     offset: np.ndarray | None
+    weighting: str
     places: np.ndarray = field(init=False)
     is_invalid: np.ndarray = field(init=False)  # The models with a missing label, weight or offset.
+    n_dropped: np.ndarray = field(init=False)
     clusters: tuple[np.ndarray, np.ndarray] | None = None  # Laid out as X is.
     groups: np.ndarray | None = None
+    group_names: tuple[str, ...] = ()  # Of several columns.
 
     @property
     def n_scores(self) -> int:
         return 1 if len(self.classes) <= 2 else len(self.classes)
 
 
-def read_stack(
-    X: Any, y: Any, groups: Any, weights: Any, offset: Any, clusters: Any, threads: int | None
-) -> Stack:
+def read_stack(X: Any, per_row: PerRow, missing: str, reference: Any, threads: int | None) -> Stack:
     """Broadcasts a leading axis over X, y, weights and offset, or splits their rows by group."""
-    X, groups = split_groups(X, groups)
-    if is_sparse(X) or is_table(X) or np.ndim(X) != 3:
-        (design, schema), x_count = read_design(X), None
-        n = design.n_rows
-    else:
+    per_row, named = pair_rows(X, per_row)
+    x_count = None
+    if not (is_sparse(X) or is_table(X)) and np.ndim(X) == 3:
         X = as_numbers(X, "X")
-        x_count, n, p = X.shape
-        design, schema = read_design(X.reshape(x_count * n, p))
-    if not design.n_rows or not schema.n_columns:
-        raise ValueError("X is empty.")
+        x_count, X = len(X), X.reshape(X.shape[0] * X.shape[1], X.shape[2])
+    inputs = Inputs(*read_design(X, excluded=named), per_row)
+    groups, dropping = per_row["groups"], missing == "drop"
+    if dropping and groups is not None and x_count is None:
+        inputs, dropping = drop_missing(inputs), False
+    require_some_rows(inputs)
+    n = inputs.design.n_rows // (x_count or 1)
+    stack, counts, bad_rows = _read_flat(inputs, n, dropping, reference)
+    if stack.clusters is not None:
+        stack.clusters = stack.clusters[0], np.tile(stack.clusters[1], x_count or 1)
 
-    y_count, y = (None, y) if isinstance(y, Counts) else _flatten(y, "y", n)
-    weight_count, weights = _flatten(weights, "weights", n)
-    y, bad_y = _quarantine(y)
-    weights, bad_weights = _quarantine(None if weights is None else as_numbers(weights, "weights"))
-    classes, labels, shares, trials, _ = read_target(y, None, n * (y_count or 1), y_count or 1)
-    weights = read_weights(weights, n * (weight_count or 1))
-    if trials is not None:
-        weights = trials if weights is None else (weights.reshape(-1, n) * trials).ravel()
-    n_scores, offset_count = 1 if len(classes) <= 2 else len(classes), None
-    if offset is not None and (offset := as_numbers(offset, "offset")).ndim == 2 + (n_scores > 1):
-        offset_count, offset = _flatten(offset, "offset", n, (n_scores,) * (n_scores > 1))
-    offset, bad_offsets = _quarantine(offset)
-    offset = read_offset(offset, n * (offset_count or 1), n_scores)
-
-    counts = {"X": x_count, "y": y_count, "weights": weight_count, "offset": offset_count}
+    counts = {"X": x_count} | counts
     stacked = {name: count for name, count in counts.items() if count is not None}
     if (groups is None) != bool(stacked):
         raise ValueError(
             "fit_many needs either groups, or a leading axis of models: X of shape (B, n, p), "
             "or y or weights of shape (B, n)."
         )
-    stack = Stack(design, schema, classes, labels, shares, weights, offset)
-    if clusters is not None:
-        distinct, codes, _ = encode(clusters, "clusters", n)
-        stack.clusters = distinct, np.tile(codes, x_count or 1)
-    bad_rows = bad_y, bad_weights, bad_offsets
     if groups is not None:
-        return _split(stack, *encode(groups, "groups", n), bad_rows, threads)
+        _split(
+            stack,
+            *encode_groups(inputs.per_row["groups"], "groups", n, True)[:3],
+            bad_rows,
+            threads,
+        )
+        if is_table(groups) and groups.shape[1] > 1:
+            stack.group_names = tuple(map(str, names_of(groups)))
+        if inputs.is_kept is not None:
+            lost = take_rows(groups, np.flatnonzero(~inputs.is_kept & ~missing_rows(groups)))
+            labels, _, sizes, *_ = encode_groups(lost, "groups", len(lost))
+            dropped = dict(zip(labels.tolist(), sizes, strict=True))
+            stack.n_dropped[:] = [dropped.get(group, 0) for group in stack.groups.tolist()]  # type: ignore[union-attr]
+        return stack
 
     total = max(stacked.values())
     if set(stacked.values()) - {1, total}:
         raise ValueError(f"The leading axes give different numbers of models: {stacked}.")
+    is_bad = reduce(np.logical_or, (bad.reshape(-1, n) for bad in bad_rows), np.zeros((1, n), bool))
+    n_bad = np.broadcast_to(is_bad.sum(axis=1), total)
+    stack.is_invalid, stack.n_dropped = (n_bad > 0) & (not dropping), n_bad * dropping
+    if dropping and bad_rows:  # The models differ in their rows, so those lose their weight.
+        weights = ~is_bad * (1.0 if stack.weights is None else stack.weights.reshape(-1, n))
+        stack.weights, counts["weights"] = weights.ravel(), len(weights)
     x_row, *others = (np.arange(total) * n * (count == total) for count in counts.values())
     stack.places = np.column_stack([x_row, np.full(total, n), *others]).astype(np.intp)
-    stack.is_invalid = np.zeros(total, bool)
-    for bad in bad_rows:
-        stack.is_invalid |= False if bad is None else bad.reshape(-1, n).any(axis=1)
     return stack
 
 
-def split_groups(X: Any, groups: Any) -> tuple[Any, Any]:
-    """Takes the groups out of a table, if they are given as the name of a column."""
-    if not isinstance(groups, str):
-        return X, groups
-    from .tables import as_frame
+def _read_flat(
+    inputs: Inputs, n: int, dropping: bool, reference: Any
+) -> tuple[Stack, dict[str, int | None], list[np.ndarray]]:
+    """(a stack without its places, each argument's number of models, masks of bad rows)"""
+    design, schema, per_row = inputs[:3]
+    bad_rows: list[np.ndarray] = []
 
-    if not is_table(X) or groups not in (frame := as_frame(X)).columns:
-        raise ValueError(f"groups is {groups!r}, but X has no column of that name.")
-    return frame.drop(groups).to_native(), frame.get_column(groups).to_native()
+    def quarantined(values: Any) -> Any:
+        """Bad rows become copies of a good one, so that they spoil only their own model."""
+        if not has_rows(values) or (bad := _find_bad(values, dropping)) is None:
+            return values
+        bad_rows.append(bad)
+        return rows_of(values, _stand_ins(bad))
+
+    if dropping and (bad := design.rows_with(schema.missing_levels)).any():
+        bad_rows.append(bad)
+        design, schema = without_unused_levels(design.take(_stand_ins(bad)), schema)
+    review_columns(schema, n)
+    y, (name, weights), offset = per_row["y"], given_weights(per_row), per_row["offset"]
+    y_count, y = (None, y) if isinstance(y, Counts) else _flatten(y, "y", n)
+    target = read_target(quarantined(y), None, n * (y_count or 1), y_count or 1)
+    review_target(target, n * (y_count or 1))
+    classes, labels, shares, trials, *_ = target.arranged(reference)
+    weight_count, weights = _flatten(
+        None if weights is None else as_numbers(weights, name), name, n
+    )
+    weights = read_weights(quarantined(weights), n * (weight_count or 1), name)
+    if trials is not None:
+        weights = trials if weights is None else (weights.reshape(-1, n) * trials).ravel()
+    n_scores, offset_count = 1 if len(classes) <= 2 else len(classes), None
+    if offset is not None and (offset := as_numbers(offset, "offset")).ndim == 2 + (n_scores > 1):
+        offset_count, offset = _flatten(offset, "offset", n, (n_scores,) * (n_scores > 1))
+    offset = read_offset(quarantined(offset), n * (offset_count or 1), n_scores)
+    stack = Stack(
+        design, schema, classes, labels, shares, weights, offset, weighting_of(name, weights)
+    )
+    if (clusters := per_row["clusters"]) is not None:
+        stack.clusters = encode_clusters(quarantined(clusters) if dropping else clusters, n)
+    return stack, {"y": y_count, "weights": weight_count, "offset": offset_count}, bad_rows
 
 
 def order_by_group(codes: np.ndarray) -> np.ndarray | None:
@@ -114,9 +163,9 @@ def _split(
     groups: np.ndarray,
     codes: np.ndarray,
     sizes: np.ndarray,
-    bad_rows: tuple[Any, ...],
+    bad_rows: list[np.ndarray],
     threads: int | None,
-) -> Stack:
+) -> None:
     if (order := order_by_group(codes)) is not None:
         stack.design = stack.design.take(order, threads)
         for name in ("labels", "shares", "weights", "offset"):
@@ -126,9 +175,9 @@ def _split(
     firsts = sizes.cumsum() - sizes
     stack.places = np.column_stack([firsts, sizes, firsts, firsts, firsts]).astype(np.intp)
     stack.groups, stack.is_invalid = groups, np.zeros(len(groups), bool)
+    stack.n_dropped = np.zeros(len(groups), int)
     for bad in bad_rows:
-        stack.is_invalid[[] if bad is None else codes[bad]] = True
-    return stack
+        stack.is_invalid[codes[bad]] = True
 
 
 def _flatten(values: Any, name: str, n: int, tail: tuple[int, ...] = ()) -> tuple[int | None, Any]:
@@ -139,20 +188,21 @@ def _flatten(values: Any, name: str, n: int, tail: tuple[int, ...] = ()) -> tupl
     if shape[1:] != (n, *tail) or not shape[0]:
         wanted = ", ".join(map(str, ("models", n, *tail)))
         raise ValueError(f"{name} must have shape ({wanted}), not {shape}.")
-    return shape[0], np.asanyarray(values).reshape(-1, *tail)
+    return shape[0], (values if is_masked(values) else as_array(values)).reshape(-1, *tail)
 
 
-def _quarantine(values: Any) -> tuple[Any, np.ndarray | None]:
-    """Replaces numbers that are not finite, so that they spoil only their own model.
+def _find_bad(values: Any, dropping: bool) -> np.ndarray | None:
+    """The rows with a missing value, or an infinite one unless they are to be dropped."""
+    if not dropping and _is_text(values):
+        return None
+    bad = rows_missing_from(values)
+    if not dropping and (array := np.asarray(values)).dtype.kind == "f":
+        bad |= np.isinf(array).reshape(len(array), -1).any(axis=1)
+    return bad if bad.any() and not bad.all() else None
 
-    Also returns the rows that had them.
-    """
-    if values is None or not hasattr(values, "__array__") or _is_text(values):
-        return values, None
-    array = np.asanyarray(values)
-    if array.dtype.kind != "f" or (good := np.isfinite(array)).all() or not good.any():
-        return values, None
-    return np.where(good, array, array[good][0]), ~good.reshape(len(array), -1).all(axis=1)
+
+def _stand_ins(bad: np.ndarray) -> np.ndarray:
+    return np.where(bad, bad.argmin(), np.arange(len(bad)))
 
 
 def _is_text(series: Any) -> bool:

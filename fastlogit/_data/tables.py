@@ -2,141 +2,102 @@
 
 from __future__ import annotations
 
+import datetime as dt
+from collections.abc import Collection
+from contextlib import suppress
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from .design import Design, Sparse
+from .messages import warn
 from .schema import Schema
+from .series import Factor, as_frame, read_column, read_levels
+from .spelling import disguise, odd_cell
 
 FEW_ROWS = 20_000  # Up to here, pandas copies a column faster than it hands one over.
+FAMILIES = {"text": str, "numbers": Number | np.bool_, "times": dt.datetime, "dates": dt.date}
 
 
-class Factor(NamedTuple):
-    """A categorical column. A code of -1 is a missing value, and some values may be unused."""
-
-    codes: np.ndarray
-    values: list[Any]
-    ordered: bool
-
-    def levels(self, name: str) -> tuple[Any, ...]:
-        """The values that occur, in order, with None last if any is missing."""
-        used = np.zeros(len(self.values) + 1, bool)
-        used[self.codes] = True
-        levels = [value for value, occurs in zip(self.values, used, strict=False) if occurs]
-        return (*(levels if self.ordered else sort_levels(levels, name)), *[None] * int(used[-1]))
-
-
-def sort_levels(levels: Any, name: str) -> list[Any]:
-    try:
-        return sorted(levels)
-    except TypeError:
-        raise TypeError(f"Column {name!r} mixes types of value. Convert it to one type.") from None
-
-
-def as_frame(table: Any) -> Any:
-    if type(table).__name__ == "RecordBatch":
-        import pyarrow
-
-        table = pyarrow.table(table)
-    frame = nw.from_native(table, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame):
-        raise TypeError(f"X is a {type(table).__name__}. Collect it into a table in memory first.")
-    return frame
-
-
-def factorise(series: Any) -> Factor:
-    """narwhals has no access to codes, so this asks each library for its own."""
-    native = series.to_native()
-    if series.implementation.is_polars():
-        polars = series.implementation.to_native_namespace()
-        ordered = series.dtype == nw.Enum
-        if series.dtype in (nw.String, nw.Categorical):
-            native = native.cast(polars.Enum(native.unique().drop_nulls().cast(polars.String)))
-        if isinstance(native.dtype, polars.Enum):
-            codes, values = native.to_physical(), native.dtype.categories
-        else:
-            native = native.fill_nan(None) if native.dtype.is_float() else native
-            codes, values = native.rank("dense") - 1, native.unique().drop_nulls().sort()
-        return Factor(codes.cast(polars.Int32).fill_null(-1).to_numpy(), values.to_list(), ordered)
-    if series.implementation.is_pyarrow():
-        encoded = native.dictionary_encode().unify_dictionaries().combine_chunks()
-        codes = encoded.indices.cast("int32").fill_null(-1).to_numpy()
-        values = encoded.dictionary.to_pylist()
-        if any(absent := [value is None or value != value for value in values]):
-            codes = np.where(np.append(absent, True)[codes], -1, codes)
-        return Factor(codes, values, encoded.type.ordered)
-    if hasattr(native, "cat"):
-        return Factor(
-            native.cat.codes.to_numpy(), native.cat.categories.tolist(), native.cat.ordered
-        )
-    codes, values = native.factorize()
-    return Factor(codes, values.tolist(), False)
-
-
-def read_column(series: Any, name: str) -> np.ndarray | Factor:
-    dtype = series.dtype
-    if dtype.is_temporal():
-        raise TypeError(
-            f"Column {name!r} holds dates or times. Convert it to a number, such as the days "
-            "since a fixed date, or to categories, such as the weekday."
-        )
-    if dtype in (nw.String, nw.Categorical, nw.Enum):
-        return factorise(series)
-    if dtype.is_nested():
-        raise TypeError(f"Column {name!r} holds {dtype}, and not numbers or categories.")
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        values = series.cast(nw.Float64).to_numpy() if dtype == nw.Decimal else series.to_numpy()
-        return values if values.dtype != object else series.cast(nw.Float64).to_numpy()
-    # pandas keeps anything in an object column, so only the values tell what it is.
-    factor = factorise(series)
-    if factor.values and all(isinstance(value, Number | np.bool_) for value in factor.values):
-        return np.array([*factor.values, np.nan], float)[factor.codes]
-    if all(isinstance(value, str) for value in factor.values):
-        return factor
-    kinds = ", ".join(sorted({type(value).__name__ for value in factor.values}))
-    raise TypeError(
-        f"Column {name!r} holds {kinds}. Convert it to numbers (for a date, the days since a "
-        "fixed date) or to strings."
-    )
-
-
-def read_table(table: Any, known: Schema | None, unseen: str) -> tuple[Design, Schema]:
+def read_table(
+    table: Any, known: Schema | None, unseen: str, excluded: Collection[str], lenient: bool
+) -> tuple[Design, Schema]:
     frame = as_frame(table)
-    columns = {str(name): name for name in frame.columns}
-    if len(columns) < len(frame.columns):
-        raise ValueError(f"X has columns whose names read the same: {frame.columns}.")
-    names = tuple(columns)
-    if known is not None and known.names is None:
-        known.require_columns(len(names))
-    elif known is not None and known.names is not None:
+    given = frame.columns
+    columns = {str(name): name for name in given}
+    if len(columns) < len(given):
+        raise ValueError(f"X has columns whose names read the same: {given}.")
+    names = whole = tuple(columns)
+    if known is not None and known.names is not None:
         names = known.names
-        if missing := [name for name in names if name not in columns]:
+        if names != whole and (missing := [name for name in names if name not in columns]):
             raise ValueError(f"X lacks columns that the model has: {missing}.")
+    elif excluded:
+        names = tuple(name for name in names if name not in excluded)
+    if known is not None:
+        known.require_columns(len(names))
 
-    is_as_fitted = not (known and known.levels) and names == tuple(columns)
-    if is_as_fitted and frame.implementation.is_pandas() and (matrix := _whole(table)) is not None:
+    is_pandas = frame.implementation.is_pandas()
+    is_as_fitted = is_pandas and names == whole and not (known and known.levels)
+    matrix = _as_matrix(table) if is_as_fitted else None
+    if matrix is not None and (known or not np.isnan(matrix[:1]).any()):  # No column is blank.
         return Design(len(matrix), (matrix,)), known or Schema(len(names), names)
 
     numeric, factors = [], {}
     for index, name in enumerate(names):
         series = frame.get_column(columns[name])
-        column = factorise(series) if known and index in known.levels else read_column(series, name)
-        if not isinstance(column, Factor):
-            numeric.append(column)
-        elif known and index not in known.levels:
-            raise TypeError(f"Column {name!r} is categorical, but the model has it as a number.")
-        else:
+        if known and index in known.levels:
+            factors[index] = read_levels(series, name)
+        elif is_pandas and _is_sparse_column(native := series.to_native()):
+            numeric.append(native.array)
+        elif isinstance(
+            column := _settled(read_column(series, name), name, known, lenient), Factor
+        ):
             factors[index] = column
-    levels = {} if known else {i: factor.levels(names[i]) for i, factor in factors.items()}
-    schema = known or Schema(len(names), names, levels)
+        else:
+            numeric.append(column)
+    schema = known or _describe(names, factors)
     codes = _encode(factors, schema, len(frame), unseen) if factors else None
-    return Design(len(frame), _as_panels(numeric), codes), schema
+    return _assemble(len(frame), numeric, codes), schema
 
 
-def _whole(table: Any) -> Any:
+def _settled(
+    column: np.ndarray | Factor, name: str, known: Schema | None, lenient: bool
+) -> np.ndarray | Factor:
+    """A column as the fit or the model will have it."""
+    if not isinstance(column, Factor):
+        if not known and len(column) and column[0] != column[0] and np.isnan(column).all():
+            return Factor(np.full(len(column), -1), [], "blank")  # Its type is a reader's guess.
+        return column
+    if known and not column.values:
+        return column.as_floats()
+    if lenient and column.kind == "text" and (known or disguise("", column.values, len(column[0]))):
+        with suppress(ValueError):
+            numbers = column.as_floats()
+            warn(
+                f"Column {name!r} holds numbers as text. They are converted, as scikit-learn does."
+            )
+            return numbers
+    if known:
+        raise TypeError(
+            f"Column {name!r} is categorical, with values such as {odd_cell(column.values)!r}, "
+            "but the model has it as a number."
+        )
+    return column
+
+
+def _describe(names: tuple[str, ...], factors: dict[int, Factor]) -> Schema:
+    return Schema(
+        len(names),
+        names,
+        {i: factor.levels(names[i]) for i, factor in factors.items()},
+        kinds={i: factor.kind for i, factor in factors.items()},
+        orders={i: factor.values for i, factor in factors.items() if factor.kind == "ordered"},
+    )
+
+
+def _as_matrix(table: Any) -> Any:
     """A numeric pandas frame as one array, if that is a small copy or none."""
     dtypes = set(table.dtypes)
     if not (
@@ -152,22 +113,76 @@ def _whole(table: Any) -> Any:
 
 def _encode(factors: dict[int, Factor], schema: Schema, rows: int, unseen: str) -> Sparse:
     """Codes that index the levels of all columns. Unseen levels may share one more index."""
-    total = sum(map(len, schema.levels.values()))
-    codes, first = np.empty((len(factors), rows), np.int32), 0
+    total = schema.n_levels
+    codes = np.empty((len(factors), rows), np.int32)
     for line, (column, factor) in zip(codes, factors.items(), strict=True):
-        index = {level: first + i for i, level in enumerate(schema.levels[column])}
-        values = [*factor.values, None]
+        index, values = schema.level_indices[column], [*factor.values, None]
         lookup = np.array([index.get(value, total) for value in values], np.int32)
         lookup.take(factor.codes, out=line, mode="wrap")
-        if unseen == "error" and line.max(initial=0) == total:
-            row = int(line.argmax())
-            raise ValueError(
-                f"X has the level {values[factor.codes[row]]!r} in row {row}, "
-                f"{schema.describe(column)}, which the model has not seen. "
-                'Pass unseen="zero" to score it as zero.'
-            )
-        first += len(index)
+        if line.max(initial=0) == total:
+            lost = np.flatnonzero(line == total)
+            strangers = [values[code] for code in np.unique(factor.codes[lost]).tolist()]
+            _require_same_family(strangers, column, schema)
+            report_unseen(values[factor.codes[lost[0]]], lost[0], column, schema, unseen)
     return Sparse(None, np.ascontiguousarray(codes.T), None, total + (unseen != "error"))
+
+
+def report_unseen(
+    level: Any, row: int, column: int, schema: Schema, unseen: str, model: str = "the model"
+) -> None:
+    found = (
+        f"X has the level {level!r} in row {row}, {schema.describe(column)}, "
+        f"which {model} has not seen."
+    )
+    if unseen == "error":
+        raise ValueError(f'{found} With unseen="zero", such levels score as zero.')
+    if unseen == "warn":
+        warn(f'{found} Such levels score as zero, and with unseen="zero" they do so quietly.')
+
+
+def _require_same_family(strangers: list[Any], column: int, schema: Schema) -> None:
+    """The number 2 is not an unseen level beside the text "2", but a mistake."""
+    ends = [level for level in schema.levels[column][:2] if level is not None]
+    if len(families := set(map(_family, ends))) != 1:
+        return
+    for value in strangers:
+        if value is not None and _family(value) not in families:
+            raise TypeError(
+                f"X has {_family(value)} in {schema.describe(column)}, such as {value!r}, but the "
+                f"model's levels are {_family(ends[0])}, such as {ends[0]!r}. Convert the column."
+            )
+
+
+def _family(value: Any) -> str:
+    found = (name for name, types in FAMILIES.items() if isinstance(value, types))
+    return next(found, type(value).__name__)
+
+
+def _is_sparse_column(column: Any) -> bool:
+    """Another fill value, such as NaN, is in every row that is not stored."""
+    subtype = getattr(column.dtype, "subtype", None)
+    if getattr(subtype, "kind", "O") not in "biuf" or not hasattr(column.dtype, "fill_value"):
+        return False
+    return isinstance(fill := column.dtype.fill_value, Number | np.bool_) and bool(fill == 0)
+
+
+def _assemble(rows: int, numeric: list[Any], codes: Sparse | None) -> Design:
+    """A design has one sparse part, which takes in all that follows a sparse column."""
+    is_dense = [isinstance(column, np.ndarray) for column in numeric]
+    if all(is_dense):
+        return Design(rows, _as_panels(numeric), codes)
+    from scipy.sparse import csc_array, hstack
+
+    first, indices, values = is_dense.index(False), [], []
+    for column in numeric[first:]:
+        stored = column.nonzero()[0] if isinstance(column, np.ndarray) else column.sp_index.indices
+        indices.append(stored)
+        values.append(column[stored] if isinstance(column, np.ndarray) else column.sp_values)
+    starts = np.cumsum([0, *map(len, indices)])
+    parts = np.concatenate(values, dtype=np.float64), np.concatenate(indices), starts
+    matrix = csc_array(parts, shape=(rows, len(indices))).tocsr()
+    matrix = matrix if codes is None else hstack([matrix, codes.to_csr()], "csr")
+    return Design(rows, _as_panels(numeric[:first]), Sparse.of(matrix))
 
 
 def _as_panels(columns: list[np.ndarray]) -> tuple[np.ndarray, ...]:

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from copy import copy
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._kernels.labels import copy_indices, encode_small_integers, group_equal
-from .matrices import as_numbers, is_sparse, is_table
+from .._kernels.labels import copy_indices
+from .arrays import as_numbers
+from .labels import as_column, encode, require_rows
+from .messages import MissingValueError, listed, require_choice
+from .values import is_sparse, is_table, names_of
 
 MANY_CLASSES = 10_000
+WHOLE = 1e-6  # A count that was computed, or held in float32, is this near a whole number.
 
 
 class Counts:
@@ -25,19 +32,23 @@ class Counts:
 
     def __init__(self, table: ArrayLike, classes: ArrayLike | None = None) -> None:
         if classes is None and is_table(table):
-            from .tables import as_frame
-
-            classes = as_frame(table).columns
+            classes = names_of(table)
         self.table = as_numbers(table, "Counts").astype(np.float64, copy=False)
         if self.table.ndim != 2 or self.table.shape[1] < 2:
             raise ValueError(f"Counts needs a column for each class, not shape {self.table.shape}.")
-        require_finite(self.table, "Counts", non_negative=True)
+        self.index = table.index if hasattr(table, "iloc") else None  # type: ignore[union-attr]
+        require_finite(np.where(np.isnan(self.table), 0, self.table), "Counts", non_negative=True)
         n_classes = self.table.shape[1]
         self.classes = np.arange(n_classes) if classes is None else np.array(classes)
         if self.classes.shape != (n_classes,) or len(set(self.classes.tolist())) < n_classes:
             raise ValueError(
                 f"Counts has {n_classes} columns, so it needs as many distinct classes."
             )
+
+    def take(self, rows: np.ndarray | slice) -> Counts:
+        part = copy(self)
+        part.table, part.index = self.table[rows], None
+        return part
 
 
 class Target(NamedTuple):
@@ -48,32 +59,78 @@ class Target(NamedTuple):
     shares: np.ndarray | None
     weights: np.ndarray | None
     class_weights: np.ndarray
+    order: Sequence[Any] = ()  # All the categories of an ordered y.
+    is_categorical: bool = False  # Whether y's type says that it holds classes.
+
+    def arranged(self, reference: Any) -> Target:
+        """With the classes in the order that a model has them."""
+        if reference is None and not self.order:
+            return self
+        order = class_order(self.classes, self.order, reference)
+        if (np.diff(order) > 0).all():
+            return self
+        return self._replace(
+            classes=self.classes[order],
+            labels=None if self.labels is None else np.int32(order.argsort()).take(self.labels),
+            shares=None if self.shares is None else 1 - self.shares,
+            class_weights=self.class_weights[order],
+        )
 
 
-def read_target(y: Any, weights: Any, n_rows: int, n_models: int | None = 1) -> Target:
+def class_order(classes: np.ndarray, declared: Sequence[Any], reference: Any) -> np.ndarray:
+    """That of an ordered y. Of two classes, the reference comes first."""
+    if reference is not None and len(classes) == 2:
+        return np.roll([0, 1], find_reference(classes, reference))
+    rank = {label: place for place, label in enumerate(declared)}
+    return np.argsort([rank.get(label, len(rank)) for label in classes.tolist()], kind="stable")
+
+
+def find_reference(classes: np.ndarray, reference: Any) -> int:
+    for index, label in enumerate(classes):
+        if label == reference:
+            return index
+    known = listed([*map(repr, classes.tolist())])
+    raise ValueError(f"reference is {reference!r}, which is not among y's classes: {known}.")
+
+
+def read_target(
+    y: Any, weights: Any, n_rows: int, n_models: int | None = 1, weights_name: str = "weights"
+) -> Target:
     """y holds the labels of `n_models`. None is for a batch, which has only some of the rows."""
-    weights = read_weights(weights, n_rows)
+    weights = read_weights(weights, n_rows, weights_name)
     if isinstance(y, Counts):
         require_rows(y.table, "y", n_rows)
         trials = y.table.sum(axis=1)
+        require_finite(trials, "Counts")
         shares = y.table / np.where(trials > 0, trials, 1)[:, None]
         return _from_shares(y.classes, shares, trials if weights is None else trials * weights)
     if y is None or is_sparse(y):
         raise ValueError(f"y should be a 1d array of labels, not {type(y).__name__}.")
-    classes, labels, counts = encode(y, "y", n_rows)
-    if classes.dtype.kind == "f" and (classes != classes.round()).any():
-        if classes[0] < 0 or classes[-1] > 1:
-            row = int(np.isin(labels, np.flatnonzero(classes != classes.round())).argmax())
+    classes, labels, counts, order, is_categorical = encode(y, "y", n_rows)
+    if not is_categorical and (values := _as_fractions(classes)) is not None:
+        if values[0] < 0 or values[-1] > 1:
+            row = int(np.isin(labels, np.flatnonzero(values != values.round())).argmax())
             raise ValueError(
                 f"y is continuous ({classes[labels[row]]} in row {row}). It must hold class "
                 "labels, or proportions between 0 and 1."
             )
-        return _from_shares(np.arange(2), classes.astype(np.float64)[labels, None], weights)
+        return _from_shares(np.arange(2), values[labels, None], weights)
     if n_models is not None:
         refuse_identifiers(counts, n_models)
     if weights is not None:
         counts = class_totals(labels, None, weights, len(classes))
-    return Target(classes, labels, None, weights, counts)
+    return Target(classes, labels, None, weights, counts, order, is_categorical)
+
+
+def _as_fractions(classes: np.ndarray) -> np.ndarray | None:
+    """The distinct values of y as floats, if they are numbers and not all whole."""
+    if classes.dtype == object and any(isinstance(label, Decimal) for label in classes):
+        if len(classes) == 2 and not 0 <= classes[0] <= classes[1] <= 1:
+            return None  # Two such values can only be labels.
+    elif classes.dtype.kind != "f":
+        return None
+    values = classes.astype(np.float64)
+    return values if (values != values.round()).any() else None
 
 
 def refuse_identifiers(class_rows: np.ndarray, n_models: int = 1) -> None:
@@ -89,7 +146,8 @@ def refuse_identifiers(class_rows: np.ndarray, n_models: int = 1) -> None:
 
 def _from_shares(classes: np.ndarray, shares: np.ndarray, weights: np.ndarray | None) -> Target:
     shares = np.ascontiguousarray(shares[:, -1:] if len(classes) == 2 else shares)
-    return Target(classes, None, shares, weights, class_totals(None, shares, weights, len(classes)))
+    totals = class_totals(None, shares, weights, len(classes))
+    return Target(classes, None, shares, weights, totals, is_categorical=True)
 
 
 def all_shares(shares: np.ndarray) -> np.ndarray:
@@ -107,87 +165,23 @@ def class_totals(
     )
 
 
-def encode(values: Any, name: str, n_rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(the sorted distinct values, each row's int32 index into them, their counts)."""
-    if type(values) is not np.ndarray and (factor := _as_factor(values)) is not None:
-        require_rows(factor.codes, name, n_rows)
-        if factor.codes.min(initial=0) < 0:
-            raise ValueError(f"{name} has a missing value in row {factor.codes.argmin()}.")
-        used, labels, counts = encode(factor.codes, name, n_rows)
-        distinct = _plain(np.array([factor.values[code] for code in used], object), name)
-        order = np.argsort(distinct)
-        return distinct[order], order.argsort().astype(np.int32).take(labels), counts[order]
-
-    array = _as_column(values, name, n_rows)
-    if (encoded := encode_small_integers(array)) is not None:
-        return encoded
-    firsts, groups = group_equal(array)
-    distinct = array[firsts]
-    if (missing := _find_missing(distinct)).any():
-        row = firsts[missing].min()
-        raise ValueError(f"{name} has a missing or infinite value ({array[row]}) in row {row}.")
-    classes, index = np.unique(_plain(distinct, name), return_inverse=True)
-    labels = index.astype(np.int32).take(groups)
-    return classes, labels, np.bincount(labels, minlength=len(classes)).astype(np.float64)
-
-
-def _as_factor(values: Any) -> Any:
-    """The codes of a series of strings or categories, which are far quicker than its values."""
-    if type(values).__name__ not in ("Series", "ChunkedArray"):
-        return None
-    import narwhals.stable.v2 as nw
-
-    from .tables import factorise
-
-    series = nw.from_native(values, series_only=True)
-    return factorise(series) if series.dtype in (nw.String, nw.Categorical, nw.Enum) else None
-
-
-def _as_column(values: Any, name: str, n_rows: int) -> np.ndarray:
-    array = np.asarray(values)
-    if array.dtype.kind in "US" and isinstance(values, list | tuple):
-        array = np.array(values, object)  # NumPy would spell a NaN or a number as text.
-    mask = getattr(values, "mask", None) if isinstance(values, np.ndarray) else None
-    if mask is not None and mask.any():
-        array = np.where(mask, None, array)  # type: ignore[call-overload]
-    if array.dtype.kind in "cV":
-        raise ValueError(f"Complex data not supported: {name} cannot hold {array.dtype}.")
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        hint = " For the counts of each class, pass fastlogit.Counts(y)." * (name == "y")
-        raise ValueError(f"{name} must have one value for each row, not shape {array.shape}.{hint}")
-    require_rows(array, name, n_rows)
-    return np.ascontiguousarray(array)
-
-
-def _find_missing(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind in "fMm":
-        return ~np.isfinite(values)
-    if not values.dtype.hasobject:
-        return np.zeros(len(values), bool)
-    # pandas' NA compares to neither True nor False.
-    return np.array(
-        [v is None or not isinstance(v == v, bool | np.bool_) or v != v for v in values], bool
-    )
-
-
-def _plain(values: np.ndarray, name: str) -> np.ndarray:
-    """Objects as NumPy's own numbers or strings, where they are all of one such kind."""
-    if values.dtype != object:
-        return values
-    try:
-        sorted(values)
-    except TypeError:
-        kinds = ", ".join(sorted({type(value).__name__ for value in values}))
-        raise TypeError(f"{name} mixes types of label: {kinds}.") from None
-    if all(isinstance(value, str | int | float | np.generic) for value in values):
-        return np.array(values.tolist())
-    return values
+def class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """What `class_weight` multiplies the weights of each class by, as in scikit-learn."""
+    if not hasattr(class_weight, "items"):
+        require_choice("class_weight", class_weight, ("balanced", None))
+        return totals.sum() / len(totals) / np.where(totals > 0, totals, np.inf)
+    given, labels = dict(class_weight.items()), classes.tolist()
+    unweighted = [label for label in labels if label not in given]
+    if unweighted and given.keys() - set(labels):
+        raise ValueError(f"The classes, {unweighted}, are not in class_weight.")
+    factors = np.array([given.get(label, 1) for label in labels], float)
+    if not ((factors >= 0) & (factors < np.inf)).all():
+        raise ValueError("class_weight must be finite and not negative.")
+    return factors
 
 
 def read_indices(y: Any, n_rows: int, n_classes: int) -> np.ndarray:
-    array = _as_column(as_numbers(y, "y"), "y", n_rows)
+    array = as_column(as_numbers(y, "y"), "y", n_rows)
     labels, bits, _ = copy_indices(array)
     if not 0 <= bits < n_classes and (bits < 0 or labels.max() >= n_classes):
         for row in np.flatnonzero(~np.isin(array, np.arange(n_classes)))[:1]:
@@ -199,31 +193,55 @@ def read_indices(y: Any, n_rows: int, n_classes: int) -> np.ndarray:
     return labels
 
 
-def read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
+def given_weights(per_row: Mapping[str, Any]) -> tuple[str, Any]:
+    """(the name of the kind of weights that was given, those weights)"""
+    if per_row.get("sampling_weights") is None:
+        return "weights", per_row.get("weights")
+    if per_row.get("weights") is not None:
+        raise ValueError(
+            "weights and sampling_weights cannot both be given. Pass their product as "
+            "sampling_weights, or for numbers of trials, pass y as fastlogit.Counts."
+        )
+    return "sampling_weights", per_row["sampling_weights"]
+
+
+def read_weights(weights: Any, n_rows: int, name: str = "weights") -> np.ndarray | None:
     if weights is None:
         return None
-    array = as_numbers(weights, "weights")
-    array = np.full(n_rows, array) if array.ndim == 0 else _as_column(array, "weights", n_rows)
+    array = as_numbers(weights, name)
+    array = np.full(n_rows, array) if array.ndim == 0 else as_column(array, name, n_rows)
     array = np.require(array, np.float64, ["C", "A"])
-    require_finite(array, "weights", non_negative=True)
+    require_finite(array, name, non_negative=True)
     return array
 
 
+def weighting_of(name: str, weights: np.ndarray | None) -> str:
+    """What a row stands for: "frequencies", "fractions" of rows, or a "sample" of a population."""
+    if name == "sampling_weights":
+        return "sample"
+    size = 1 << 15  # In cache, and fractions show in the first part.
+    for first in range(0, 0 if weights is None else len(weights), size):
+        whole = np.rint(part := weights[first : first + size])  # type: ignore[index]
+        if (part != whole).any() and (abs(part - whole) > WHOLE * np.sign(whole)).any():
+            return "fractions"
+    return "frequencies"
+
+
 def read_offset(offset: Any, n_rows: int, n_scores: int) -> np.ndarray | None:
+    """The number 0 says that there is none."""
     if offset is None:
         return None
     array = as_numbers(offset, "offset")
+    if array.ndim == 0:
+        if array == 0:
+            return None
+        array = np.full((n_rows, n_scores), array)
     if array.shape != (n_rows, n_scores) and (n_scores > 1 or array.shape != (n_rows,)):
         wanted = (n_rows,) if n_scores == 1 else (n_rows, n_scores)
         raise ValueError(f"offset must have shape {wanted}, not {array.shape}.")
     array = np.require(array, np.float64, ["C", "A"]).reshape(n_rows, n_scores)
     require_finite(array, "offset")
     return array
-
-
-def require_rows(array: np.ndarray, name: str, n_rows: int) -> None:
-    if len(array) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but {name} has {len(array)}.")
 
 
 def require_finite(array: np.ndarray, name: str, non_negative: bool = False) -> None:
@@ -235,4 +253,6 @@ def require_finite(array: np.ndarray, name: str, non_negative: bool = False) -> 
     else:
         return
     cell = tuple(np.argwhere(np.atleast_1d(bad))[0])
-    raise ValueError(f"{name} must {rule}, but row {cell[0]} has {np.atleast_1d(array)[cell]}.")
+    if np.isnan(value := np.atleast_1d(array)[cell]):
+        raise MissingValueError(f"{name} must {rule}, but row {cell[0]} has nan, a missing value.")
+    raise ValueError(f"{name} must {rule}, but row {cell[0]} has {value}.")

@@ -27,6 +27,11 @@ def aliased_features(data: Data, penalty: Penalty) -> tuple[np.ndarray, bool]:
     return np.append(np.flatnonzero(space.dependent), features[count:]), space.basis is not None
 
 
+def level_direction(data: Data, is_free: np.ndarray) -> np.ndarray:
+    """A change of these features that moves no row's score, and that involves all that can be."""
+    return null_space(data.map(_weighted_alike), is_free[:, None]).generic()
+
+
 def _weighted_alike(batch: Batch) -> Batch:
     """Rank depends on which rows have weight, and not on how much."""
     is_used = np.ones(batch.shape.rows) if batch.weights is None else batch.weights > 0

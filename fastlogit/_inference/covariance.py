@@ -49,16 +49,26 @@ def require_room(data: Data) -> None:
     require_memory(
         2 * data.shape.hessian_bytes(),
         f"The information matrix of {n_params:,} coefficients",
-        "Fit without covariance, clusters and firth, or use fewer columns or classes.",
+        "Fit without covariance, clusters, sampling_weights and firth, or use fewer columns or "
+        "classes.",
     )
     if isinstance(data, Batch) and data.clusters is not None and not rows_are_clusters(data):
         require_score_memory(len(data.clusters[0]), n_params)
 
 
-def estimate(data: Data, theta: np.ndarray, free: np.ndarray, robust: bool) -> Estimate:
+class Sandwich(NamedTuple):
+    """What the independent observations of robust errors are, where there are no clusters."""
+
+    by_row: bool  # Rows, and not the copies or trials that their weights count.
+    class_factors: np.ndarray | None = None  # A part of the weights that counts nothing.
+
+
+def estimate(
+    data: Data, theta: np.ndarray, free: np.ndarray, sandwich: Sandwich | None
+) -> Estimate:
     """`free` marks the estimated coefficients, as (classes, features)."""
-    by_row = rows_are_clusters(data)
-    sums = data.reduce(_read, theta, robust, by_row)
+    by_row, robust = rows_are_clusters(data), sandwich is not None
+    sums = data.reduce(_read, theta, sandwich, by_row)
     meat, n_clusters = None, None
     if isinstance(sums.meat, ClusterScores):
         n_clusters = require_clusters(len(sums.meat.labels))
@@ -90,12 +100,19 @@ def saturated_loglik(batch: Batch) -> float:
     return float(np.einsum("i,ik,ik->", weights_of(batch), shares, logs))
 
 
-def _read(batch: Batch, theta: np.ndarray, robust: bool, by_row: bool) -> _Sums:
+def _read(batch: Batch, theta: np.ndarray, sandwich: Sandwich | None, are_clusters: bool) -> _Sums:
     sums = _Sums(batch.evaluate(theta, None, EXACT_HESSIAN, False), saturated_loglik(batch))
-    if robust and (by_row or batch.clusters is None):
-        sums.meat = row_meat(batch, theta, by_row)
-    elif robust:
+    if sandwich is None:
+        return sums
+    if batch.clusters is not None and not are_clusters:
         sums.meat = cluster_scores(batch, theta)
+    elif are_clusters or sandwich.by_row:
+        sums.meat = row_meat(batch, theta, True)
+    else:  # A case's score has its class's factor, so its square has that twice.
+        factors = sandwich.class_factors
+        sums.meat = row_meat(
+            batch if factors is None else batch.class_weighted(factors), theta, False
+        )
     return sums
 
 

@@ -80,7 +80,7 @@ def cluster_scores(batch: Batch, theta: np.ndarray) -> ClusterScores:
 
 
 def rows_are_clusters(data: object) -> bool:
-    """As with sampling weights. Such scores need no table."""
+    """Such scores need no table."""
     return (
         isinstance(data, Batch)
         and data.clusters is not None

@@ -1,10 +1,12 @@
-"""Turns labels into indices in one pass, with no sort."""
+"""Turns labels into indices in one pass, with no sort, and rows into hashes."""
 
 import numpy as np
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
+
+from .memory cimport buffer_of
 
 cnp.import_array()
 
@@ -131,3 +133,57 @@ def group_equal(cnp.ndarray y not None):
             group[i] = slots[slot]
             i += 1
     return firsts[:count].copy(), groups
+
+
+ctypedef fused cell:
+    cnp.uint8_t
+    cnp.uint16_t
+    cnp.uint32_t
+    uint64_t
+
+
+cdef inline uint64_t hash_cell(const char *at, uint64_t key, cell zero) noexcept nogil:
+    """A float's top bits are folded down, or two changes of sign would cancel."""
+    cdef cell bits = zero
+    memcpy(&bits, at, sizeof(cell))
+    return (<uint64_t>bits ^ <uint64_t>bits >> 32) * key
+
+
+cdef void hash_table(
+    const char *data, const cnp.npy_intp *shape, const cnp.npy_intp *strides,
+    const uint64_t *keys, uint64_t *hashes, cell zero,
+) noexcept nogil:
+    cdef Py_ssize_t rows = shape[0], columns = shape[1], down = strides[0], across = strides[1]
+    cdef Py_ssize_t i, j
+    cdef uint64_t total
+    if columns > 1 and max(across, -across) < max(down, -down):
+        for i in range(rows):
+            total = 0
+            for j in range(columns):
+                total += hash_cell(data + i * down + j * across, keys[j], zero)
+            hashes[i] += total
+        return
+    for j in range(columns):
+        for i in range(rows):
+            hashes[i] += hash_cell(data + i * down + j * across, keys[j], zero)
+
+
+def hash_rows(cnp.ndarray table not None, keys not None, hashes not None):
+    """Adds Σ key · cell over each row of unsigned integers to its uint64 hash."""
+    if table.ndim != 2 or table.descr.kind != c"u":
+        raise ValueError("Only a table of unsigned integers can be hashed.")
+    cdef const uint64_t *by = <uint64_t *>buffer_of(keys, cnp.NPY_UINT64, table.shape[1])
+    cdef uint64_t *out = <uint64_t *>buffer_of(hashes, cnp.NPY_UINT64, table.shape[0])
+    cdef const char *data = <const char *>cnp.PyArray_DATA(table)
+    cdef const cnp.npy_intp *shape = cnp.PyArray_DIMS(table)
+    cdef const cnp.npy_intp *strides = cnp.PyArray_STRIDES(table)
+    cdef Py_ssize_t size = table.descr.itemsize
+    with nogil:
+        if size == 8:
+            hash_table(data, shape, strides, by, out, <uint64_t>0)
+        elif size == 4:
+            hash_table(data, shape, strides, by, out, <cnp.uint32_t>0)
+        elif size == 2:
+            hash_table(data, shape, strides, by, out, <cnp.uint16_t>0)
+        else:
+            hash_table(data, shape, strides, by, out, <cnp.uint8_t>0)

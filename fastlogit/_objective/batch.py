@@ -11,7 +11,7 @@ import numpy as np
 from .._data.design import Design
 from .._data.matrices import refuse_values
 from .._data.schema import Schema
-from .._data.targets import class_totals
+from .._data.targets import all_shares, class_totals
 from .._kernels.gram import gram
 from .._kernels.pool import map_reduce, shard_rows
 from .._kernels.rows import Rows
@@ -84,6 +84,15 @@ class Batch(Rows):
         weights = factors if self.weights is None else self.weights * factors
         totals = class_totals(self.labels, self.shares, weights, len(self.class_weights))
         return self.changed(weights=weights, class_weights=totals)
+
+    def class_weighted(self, factors: np.ndarray) -> Batch:
+        """With each class's cases counted so many times."""
+        if self.shares is None:
+            return self.reweighted(factors.take(self.labels))
+        cases = all_shares(self.shares) * factors
+        gains = cases.sum(axis=1)
+        shares = (cases / np.where(gains > 0, gains, 1)[:, None])[:, -self.n_scores :]
+        return self.changed(shares=np.ascontiguousarray(shares)).reweighted(gains)
 
     def take(self, rows: np.ndarray | slice, factors: np.ndarray | None = None) -> Batch:
         """Some rows, with their weights multiplied by `factors`. They stand for all the rows."""

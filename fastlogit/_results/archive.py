@@ -12,22 +12,33 @@ from dataclasses import fields
 from decimal import Decimal
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from uuid import UUID, uuid4
 
 import numpy as np
 
 from .._data.schema import Schema
-from .record import Inference
+from .record import Inference, Unidentified
 
-VERSION = 2
+VERSION = 3
 DOCUMENT = "fastlogit.json"
 
+File = str | os.PathLike[str] | IO[bytes]
 
-def write_archive(path: str | os.PathLike[str], kind: str, content: Any) -> None:
+
+def largest_document(array_bytes: int) -> int:
+    """Its names, levels and records each go with some coefficients, so they grow with those."""
+    return 32_000_000 + 500 * array_bytes
+
+
+def write_archive(path: File, kind: str, content: Any) -> None:
     """`content` nests lists, tuples, dicts, arrays and labels. Records come back as dicts."""
     arrays: list[np.ndarray] = []
-    document = {"version": VERSION, "kind": kind, "content": _encode(content, arrays)}
+    document = json.dumps({"version": VERSION, "kind": kind, "content": _encode(content, arrays)})
+    if len(document) > largest_document(sum(array.nbytes for array in arrays)):
+        raise ValueError("Cannot save, because the levels are too long. Fit with shorter ones.")
+    if not isinstance(path, str | os.PathLike):
+        return _write(require_binary(path, "write"), document, arrays)
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save, because there is no folder {target.parent}.")
@@ -36,12 +47,7 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Any) -> None
         with draft.open("xb") as file:
             if target.is_file():
                 draft.chmod(target.stat().st_mode)
-            with zipfile.ZipFile(file, "w") as archive:
-                # A bare ZipInfo has a fixed date, so that equal models give equal files.
-                archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document))
-                for index, array in enumerate(arrays):
-                    with archive.open(f"{index}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, array, allow_pickle=False)
+            _write(file, document, arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -49,9 +55,25 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Any) -> None
         draft.unlink(missing_ok=True)
 
 
+def require_binary(file: Any, method: str) -> IO[bytes]:
+    if not hasattr(file, method) or isinstance(file, io.TextIOBase):
+        raise TypeError(f"path must be a path or a file in binary mode, not {type(file).__name__}.")
+    return file
+
+
+def _write(file: IO[bytes], document: str, arrays: list[np.ndarray]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        # A bare ZipInfo has a fixed date, so that equal models give equal files.
+        archive.writestr(zipfile.ZipInfo(DOCUMENT), document)
+        for index, array in enumerate(arrays):
+            with archive.open(f"{index}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
 def describe(result: Any) -> dict[str, Any]:
     """A dataclass's fields, whose names without a leading underscore are part of the format."""
-    return {field.name.lstrip("_"): getattr(result, field.name) for field in fields(result)}
+    saved = (field.name for field in fields(result) if field.metadata.get("saved", True))
+    return {name.lstrip("_"): getattr(result, name) for name in saved}
 
 
 def _pandas(name: str) -> Callable[..., Any]:
@@ -84,7 +106,7 @@ TYPES: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    if isinstance(value, Schema | Inference):
+    if isinstance(value, Schema | Inference | Unidentified):
         value = describe(value) if isinstance(value, Schema) else value._asdict()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         arrays.append(value)
@@ -101,15 +123,3 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
             "Convert such values to strings or numbers before the fit."
         )
     return {name: _encode(list(TYPES[name][0](value)), arrays)}
-
-
-def decode(value: Any, archive: zipfile.ZipFile) -> Any:
-    if isinstance(value, list):
-        return [decode(item, archive) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((name, parts),) = value.items()
-    if name == "array":  # Reading the whole member first checks its CRC.
-        stream = io.BytesIO(archive.read(f"{parts}.npy"))
-        return np.lib.format.read_array(stream, allow_pickle=False)
-    return TYPES[name][1](*decode(parts, archive))

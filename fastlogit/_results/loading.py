@@ -3,41 +3,58 @@
 from __future__ import annotations
 
 import io
-import json
 import math
 import os
 import zipfile
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from contextlib import nullcontext
+from typing import IO, Any
 
 import numpy as np
 
 from .._data.schema import Schema
 from .._solvers.control import Iteration
-from .archive import DOCUMENT, VERSION, decode
+from .archive import VERSION, File, require_binary
+from .members import Member, Reader
 from .model import Model
 from .models import Models
-from .record import Inference
+from .record import Inference, Unidentified
+
+Content = dict[str, Any]
+Layout = dict[str, tuple[str, tuple[int, ...]]]  # The kinds of dtype and the shape of each array.
+LABELS = "biufSUMmO"
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. It runs no code from the file.
+def load(path: File) -> Any:
+    """Read what `save` wrote, from a path or a binary file. It runs no code from the file.
 
     Raises
     ------
     ValueError : if the file is damaged, is not fastlogit's, or comes from a later version
     """
-    stream, name = io.BytesIO(Path(path).read_bytes()), os.fspath(path)
+    if isinstance(path, str | os.PathLike):
+        name, opened = os.fspath(path), open(path, "rb")  # noqa: SIM115
+    else:
+        name, opened = "The file", nullcontext(require_binary(path, "read"))  # type: ignore[assignment]
+    with opened as file:
+        is_seekable = hasattr(file, "seekable") and file.seekable()
+        return _load(file if is_seekable else io.BytesIO(file.read()), name)
+
+
+def _load(file: IO[bytes], name: str) -> Any:
     try:
-        with zipfile.ZipFile(stream) as archive:
-            document = json.loads(archive.read(DOCUMENT))
+        file.seek(0, os.SEEK_END)
+        size = file.tell()
+        with zipfile.ZipFile(file) as archive:
+            reader = Reader(archive, size)
+            document = reader.document()
             version, kind = document["version"], document["kind"]
             if version <= VERSION and kind in RESTORERS:
-                content = decode(document["content"], archive)
-                return RESTORERS[kind](_from_format_1(kind, content) if version == 1 else content)
-    except (ImportError, MemoryError):
+                return RESTORERS[kind](reader.decode(document["content"]))
+    except ImportError:
         raise
+    except MemoryError:
+        raise ValueError(f"{name} is damaged, or is too large for the memory here.") from None
     except Exception as error:  # Damage surfaces as almost any error of zipfile, JSON or NumPy.
         raise ValueError(f"{name} is damaged, or is not a fastlogit file: {error}") from error
     raise ValueError(
@@ -46,35 +63,85 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
-def _from_format_1(kind: str, content: dict[str, Any]) -> dict[str, Any]:
-    """It had no gaps and no separating features. Its records lack `limits`, which is then None."""
-    if kind == "model":
-        return content | {"gap": math.nan, "separating": ()}
-    return content | {"gap": np.full(len(content["coef"]), np.nan), "separating": {}}
-
-
-def _restore_model(content: dict[str, Any]) -> Model:
+def _restore_model(content: Content) -> Model:
+    content.setdefault("gap", math.nan)  # Format 1 lacks these two.
+    content.setdefault("separating", ())
+    schema, shape = _restore_schema(content)
+    unidentified = _restore_unidentified(content, schema, shape)
+    inference = _restore_inference(content.pop("inference"), shape)
     history = tuple(Iteration(*iteration) for iteration in content.pop("history"))
-    schema, inference = Schema(**content.pop("schema")), Inference(**content.pop("inference"))
-    model = Model(**content, history=history, _schema=schema, _inference=inference)
-    n_scores = 1 if len(model.classes) == 2 else len(model.classes)
-    count = len(schema.features)
-    shapes = [
-        (model.coef, (n_scores, count)),
-        (model.intercept, (n_scores,)),
-        (inference.covariance, (n_scores * (1 + count),) * 2),
-        (inference.limits, (n_scores, 1 + count)),
-    ]
-    if any(array is not None and array.shape != shape for array, shape in shapes):
+    content = _with_arrays(content, {"coef": ("f", shape), "intercept": ("f", shape[:1])})
+    return Model(
+        **content, history=history, _schema=schema, _inference=inference, _unidentified=unidentified
+    )
+
+
+def _restore_models(content: Content) -> Models:
+    (count,), (schema, shape) = content["status"].shape, _restore_schema(content)
+    unidentified = _restore_unidentified(content, schema, (count, *shape))
+    method = _restore_inference(content.pop("method"), shape)
+    records = {i: _restore_inference(each, shape) for i, each in content.pop("records").items()}
+    each = {"status": "U", "groups": LABELS, "objective": "f", "gap": "f"}
+    each |= dict.fromkeys(["n_iter", "n_passes", "n_dropped"], "i")
+    layout: Layout = {name: (kinds, (count,)) for name, kinds in each.items()}
+    layout |= {"coef": ("f", (count, *shape)), "intercept": ("f", (count, shape[0]))}
+    content = _with_arrays(content, layout | {"totals": ("f", (count, 2))})
+    older: Content = {"gap": np.full(count, np.nan), "separating": {}}  # What format 1 lacks,
+    older["n_dropped"] = np.zeros(count, int)  # and format 2 as well.
+    totals, names = content.pop("totals"), content.pop("group_names", ())
+    return Models(
+        **older | content, _schema=schema, _method=method, _totals=totals, _records=records,
+        _unidentified=unidentified, _group_names=names,
+    )  # fmt: skip
+
+
+def _restore_schema(content: Content) -> tuple[Schema, tuple[int, int]]:
+    """And the shape of one model's `coef`. It also reads the classes."""
+    schema, (n_classes,) = Schema(**content.pop("schema")), content["classes"].shape
+    shape = 1 if n_classes == 2 else n_classes, schema.n_features
+    is_sound = (
+        n_classes > 1
+        and content["coef"].shape[-2:] == shape
+        and (schema.names is None or len(schema.names) == schema.n_columns)
+        and list(schema.levels) == sorted(schema.levels)
+        and all(0 <= column < schema.n_columns for column in schema.levels)
+        and all(0 <= level < len(schema.levels[j]) for j, level in schema.baselines.items())
+    )
+    if not is_sound:
         raise ValueError("its arrays do not fit its columns and classes")
-    return model
+    content |= _with_arrays({"classes": content["classes"]}, {"classes": (LABELS, (n_classes,))})
+    return schema, shape
 
 
-def _restore_models(content: dict[str, Any]) -> Models:
-    schema, method = Schema(**content.pop("schema")), Inference(**content.pop("method"))
-    records = {i: Inference(**record) for i, record in content.pop("records").items()}
-    totals = content.pop("totals")
-    return Models(**content, _schema=schema, _method=method, _totals=totals, _records=records)
+def _restore_inference(content: Content, shape: tuple[int, int]) -> Inference:
+    """The fields that an earlier format lacks have defaults."""
+    terms = shape[0], 1 + shape[1]
+    layout: Layout = {"covariance": ("f", (math.prod(terms),) * 2), "limits": ("i", terms)}
+    return Inference(**_with_arrays(content, layout))
+
+
+def _restore_unidentified(
+    content: Content, schema: Schema, shape: tuple[int, ...]
+) -> Unidentified | None:
+    layout = {
+        "stand_ins": ("f", (*shape[:-1], 1 + shape[-1])),
+        "is_absent": ("b", (*shape[:-2], schema.n_levels)),
+    }
+    parts = content.pop("unidentified", None)
+    return parts and Unidentified(**_with_arrays(parts, layout))
+
+
+def _with_arrays(content: Content, layout: Layout) -> Content:
+    """Reads the arrays, once they are all known to fit."""
+    for name, value in content.items():
+        if isinstance(value, Member) or (name in layout and value is not None):
+            kinds, shape = layout.get(name, ("", ()))
+            if value.dtype.kind not in kinds or value.shape != shape:
+                raise ValueError("its arrays do not fit its columns and classes")
+    return {
+        name: value.read() if isinstance(value, Member) else value
+        for name, value in content.items()
+    }
 
 
 RESTORERS: dict[str, Callable[[Any], Any]] = {"model": _restore_model, "models": _restore_models}

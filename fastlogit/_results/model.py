@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._data.schema import Schema
+from .._data.schema import UNSAVED, Schema
 from .._kernels.predict import Output
 from .._solvers.control import Iteration
-from .prediction import Unseen, apply_coefficients
-from .record import Inference
+from .prediction import NEEDS_OFFSET, Unseen, apply_coefficients, working_terms
+from .record import Inference, Unidentified
 
 if TYPE_CHECKING:
+    from .archive import File
     from .summary import Summary
 
 
@@ -35,6 +35,7 @@ class Model:
     history : the objective, its estimated gap and the passes so far, at each iteration
     aliased : the features that were dropped as combinations of earlier ones
     separating : the features that have no finite estimate, in the order of `feature_names`
+    n_dropped : the rows that `missing="drop"` left out
     """
 
     coef: np.ndarray
@@ -48,8 +49,10 @@ class Model:
     aliased: tuple[str, ...]
     separating: tuple[str, ...]
     _schema: Schema
-    _threads: int | None = field(default=None)
+    _threads: int | None = field(default=None, metadata=UNSAVED)
     _inference: Inference = field(default_factory=Inference)
+    n_dropped: int = 0
+    _unidentified: Unidentified | None = None
 
     @property
     def converged(self) -> bool:
@@ -78,12 +81,14 @@ class Model:
 
         return Summary(self, level)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one file for `fastlogit.load`. A failure leaves any earlier file as it was."""
+    def save(self, path: File) -> None:
+        """Write to a path or a binary file, for `fastlogit.load`.
+
+        A failure leaves any earlier file at the path as it was.
+        """
         from .archive import describe, write_archive
 
         content = describe(self) | {"history": [list(iteration) for iteration in self.history]}
-        del content["threads"]
         write_archive(path, "model", content)
 
     def __repr__(self) -> str:
@@ -97,7 +102,9 @@ class Model:
     ) -> np.ndarray:
         """The scores: (n,) log-odds of the second class, or (n, K).
 
-        A level that the fit did not see is an error, unless `unseen="zero"` scores it as zero.
+        A model that was fitted with an offset needs one, and `offset=0` says that there is none.
+        A level that the fit did not see is an error. `unseen="zero"` scores it as zero, and so
+        does `unseen="warn"`, with a warning.
         """
         scores = self._apply(X, offset, unseen, Output.SCORES)
         return scores[:, 0] if scores.shape[1] == 1 else scores
@@ -117,6 +124,16 @@ class Model:
         return self._apply(X, offset, unseen, Output.LOG_PROBABILITIES)
 
     def _apply(self, X: Any, offset: Any, unseen: Unseen, output: Output) -> np.ndarray:
+        if offset is None and self._inference.has_offset:
+            raise ValueError(NEEDS_OFFSET)
+        if self._unidentified is None:
+            return apply_coefficients(
+                self._schema, self.coef, self.intercept, X, output, offset, unseen, self._threads
+            )
         return apply_coefficients(
-            self._schema, self.coef, self.intercept, X, output, offset, unseen, self._threads
-        )
+            self._schema, *self._working_terms(), X, output, offset, unseen, self._threads,
+            self._unidentified.is_absent,
+        )  # fmt: skip
+
+    def _working_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        return working_terms(self.coef, self.intercept, self._unidentified)

@@ -5,21 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from .._data.matrices import as_numbers, is_sparse, is_table, refuse_values
+from .._data.arrays import as_numbers
+from .._data.inputs import pair_rows
+from .._data.labels import encode_groups
+from .._data.matrices import refuse_values
+from .._data.messages import listed
 from .._data.schema import Schema
-from .._data.stacks import order_by_group, split_groups
-from .._data.targets import encode, require_finite
+from .._data.stacks import order_by_group
+from .._data.targets import require_finite
+from .._data.values import is_sparse, is_table
 from .._kernels.predict import Output
 from .._objective.memory import require_memory
 from .._solvers.control import Iteration
 from .model import Model
-from .prediction import Unseen, link, read_rows
-from .record import Inference
+from .prediction import NEEDS_OFFSET, Unseen, link, read_rows, report_absent, working_terms
+from .record import Inference, Unidentified
+
+if TYPE_CHECKING:
+    from .archive import File
 
 
 @dataclass(eq=False, repr=False)
@@ -29,10 +36,12 @@ class Models(Sequence[Model]):
     Attributes
     ----------
     coef : (B, rows of a model's `coef`, features)
+        A coefficient or intercept that a model's own rows do not identify is NaN.
     status : as in `Model`, or "one_class" (infinite intercepts), or "invalid" (all NaN)
     groups : each model's group, in sorted order, or None
     gap : as in `Model`, and NaN where the status is "one_class" or "invalid"
     aliased, separating : {model: those of its features}, for the models that have any
+    n_dropped : each model's rows that `missing="drop"` left out
     """
 
     coef: np.ndarray
@@ -50,6 +59,9 @@ class Models(Sequence[Model]):
     _method: Inference  # What all the models share.
     _totals: np.ndarray  # Each one's total weight and log-likelihood, unless it has its own record.
     _records: dict[int, Inference]
+    n_dropped: np.ndarray
+    _unidentified: Unidentified | None = None
+    _group_names: tuple[str, ...] = ()  # Where each group is a tuple of several columns' values.
 
     @classmethod
     def blank(
@@ -60,7 +72,7 @@ class Models(Sequence[Model]):
             np.full(shape, np.nan), np.full(shape[:2], np.nan), classes,
             np.full(count, "invalid", "U9"), np.full(count, np.nan), np.full(count, np.nan),
             np.zeros(count, int), np.zeros(count, int), groups, {}, {}, schema, method,
-            np.full((count, 2), np.nan), {},
+            np.full((count, 2), np.nan), {}, np.zeros(count, int),
         )  # fmt: skip
 
     def put(self, index: int, model: Model) -> None:
@@ -71,6 +83,20 @@ class Models(Sequence[Model]):
             self.aliased[index] = model.aliased
         if model.separating:
             self.separating[index] = model.separating
+
+    def hide(self, is_unknown: np.ndarray, is_absent: np.ndarray) -> None:
+        """Makes the (models, terms) in `is_unknown` NaN. Predictions keep their values."""
+        terms = np.concatenate([self.intercept[..., None], self.coef], axis=2)
+        terms[..., 1:] *= ~self._schema.to_features(
+            np.pad(is_absent, ((0, 0), (self._schema.n_numeric, 0)))
+        )[:, None]
+        self._unidentified = Unidentified(terms, is_absent)
+        self.intercept[is_unknown[:, 0]] = np.nan
+        self.coef.swapaxes(1, 2)[is_unknown[:, 1:]] = np.nan
+        for index, record in self._records.items():
+            if record.covariance is not None:
+                hidden = np.tile(is_unknown[index], self.coef.shape[1])
+                record.covariance[hidden] = record.covariance[:, hidden] = np.nan
 
     def put_converged(
         self, indices: np.ndarray, coef: np.ndarray, intercept: np.ndarray, figures: np.ndarray
@@ -106,6 +132,8 @@ class Models(Sequence[Model]):
             float(self.objective[i]), float(self.gap[i]), int(self.n_passes[i]), history,
             self.aliased.get(i, ()), self.separating.get(i, ()), self._schema, None,
             self._records.get(i) or self._method._replace(total_weight=weight, loglik=loglik),
+            int(self.n_dropped[i]),
+            self._unidentified and Unidentified(*(part[i] for part in self._unidentified)),
         )  # fmt: skip
 
     def __repr__(self) -> str:
@@ -150,38 +178,45 @@ class Models(Sequence[Model]):
         return np.ma.masked_array(labels, unknown) if unknown.any() else labels
 
     def _scores(self, X: Any, groups: Any, offset: Any, unseen: Unseen) -> np.ndarray:
-        X, groups = split_groups(X, groups)
-        count, n_scores, _ = self.coef.shape
+        if offset is None and self._method.has_offset:
+            raise ValueError(NEEDS_OFFSET)
+        per_row, named = pair_rows(X, {"groups": groups, "offset": offset})
+        groups, offset = per_row.values()
+        count, n_scores, n_features = self.coef.shape
         rows = None
         if not (is_sparse(X) or is_table(X)) and np.ndim(X) == 3:
             X = as_numbers(X, "X")
             if len(X) != count or groups is not None:
                 raise ValueError(f"A stacked X needs {count} entries and no groups, not {len(X)}.")
-            rows, X = X.shape[1], X.reshape(-1, X.shape[2])
+            rows, X = X.shape[1], X.reshape(count * X.shape[1], X.shape[2])
+        design = read_rows(self._schema, X, unseen, named)
+        owners = None if groups is None else self._owners(groups, design.n_rows)
+        if self._unidentified is not None:
+            report_absent(design, self._schema, self._unidentified.is_absent, unseen, owners)
         # Intercepts are added last, because they are not all finite.
-        slopes = np.nan_to_num(self.coef).reshape(count * n_scores, -1)
-        design, thetas = read_rows(self._schema, slopes, np.zeros(len(slopes)), X, unseen)
+        coef, intercept = working_terms(self.coef, self.intercept, self._unidentified)
+        slopes = np.nan_to_num(coef).reshape(count * n_scores, n_features)
+        thetas = self._schema.to_theta(slopes, np.zeros(len(slopes)), design.n_columns)
         if rows is not None:
             by_model = thetas[1:].reshape(-1, count, n_scores).swapaxes(0, 1)
             with np.errstate(all="ignore"):
                 scores = X.reshape(count, rows, X.shape[1]) @ by_model
-            is_finite, intercepts = np.isfinite(scores).all(), self.intercept[:, None]
-        elif groups is None:
+            is_finite, intercepts = np.isfinite(scores).all(), intercept[:, None]
+        elif owners is None:
             require_memory(24.0 * design.n_rows * len(slopes), "The result", "Predict in batches.")
             scores, is_finite = design.apply(thetas)
             scores = scores.reshape(-1, count, n_scores).swapaxes(0, 1)
-            intercepts = self.intercept[:, None]
+            intercepts = intercept[:, None]
         else:
-            owners = self._owners(groups, design.n_rows)
             scores = _scores_by_owner(design, thetas.reshape(-1, count, n_scores), owners)
-            is_finite, intercepts = np.isfinite(scores).all(), self.intercept[owners]
+            is_finite, intercepts = np.isfinite(scores).all(), intercept[owners]
         if not is_finite:
             refuse_values(design, self._schema)
         scores = scores + intercepts
         if offset is not None:
             require_finite(offset := as_numbers(offset, "offset"), "offset")
-            offset = offset[..., None] if n_scores == 1 else offset
-            if offset.shape not in (scores.shape, scores.shape[-2:]):
+            offset = offset[..., None] if n_scores == 1 and offset.ndim else offset
+            if offset.shape not in (scores.shape, scores.shape[-2:], ()):
                 raise ValueError(f"offset must fit scores of shape {scores.shape}.")
             scores += offset
         return scores
@@ -189,16 +224,22 @@ class Models(Sequence[Model]):
     def _owners(self, groups: Any, n_rows: int) -> np.ndarray:
         if self.groups is None:
             raise ValueError("groups was given, but these models were not fitted by group.")
-        distinct, codes, _ = encode(groups, "groups", n_rows)
+        distinct, codes, *_ = encode_groups(groups, "groups", n_rows)
         index = {group: i for i, group in enumerate(self.groups.tolist())}
         if unknown := [group for group in distinct.tolist() if group not in index]:
-            raise ValueError(f"groups has {unknown[0]!r}, for which there is no model.")
+            known = listed([*map(repr, index)], 3)
+            raise ValueError(
+                f"groups has {unknown[0]!r}, for which there is no model: only {known}."
+            )
         return np.array([index[group] for group in distinct.tolist()], np.intp)[codes]
 
     def to_frame(self, backend: Literal["pandas", "polars", "pyarrow"] = "pandas") -> Any:
         """A row for each model, or each model and class."""
-        count, n_scores, _ = self.coef.shape
+        count, n_scores, n_features = self.coef.shape
         key = {"model": np.arange(count)} if self.groups is None else {"group": self.groups}
+        if self._group_names:
+            parts = map(np.array, zip(*key["group"], strict=True))
+            key = dict(zip(self._group_names, parts, strict=True))
         columns = {
             name: np.repeat(values, n_scores)
             for name, values in (key | {"status": self.status, "objective": self.objective}).items()
@@ -207,7 +248,7 @@ class Models(Sequence[Model]):
             columns["class"] = np.tile(self.classes, count)
         columns["intercept"] = self.intercept.ravel()
         for name, values in zip(
-            self.feature_names, self.coef.reshape(count * n_scores, -1).T, strict=True
+            self.feature_names, self.coef.reshape(count * n_scores, n_features).T, strict=True
         ):
             while name in columns:
                 name += "_"
@@ -216,8 +257,8 @@ class Models(Sequence[Model]):
 
         return nw.from_dict(columns, backend=backend).to_native()
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one file for `fastlogit.load`."""
+    def save(self, path: File) -> None:
+        """Write to a path or a binary file, for `fastlogit.load`."""
         from .archive import describe, write_archive
 
         write_archive(path, "models", describe(self))

@@ -2,28 +2,70 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from collections.abc import Collection
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from .._data.design import Design
+from .._data.inputs import pair_rows
 from .._data.matrices import read_design, refuse_values
 from .._data.messages import require_choice
 from .._data.schema import Schema
 from .._data.targets import read_offset
 from .._kernels.predict import Output, predict_few
 from .._objective.memory import require_memory
+from .record import Unidentified
 
-Unseen = Literal["error", "zero"]
+Unseen = Literal["error", "warn", "zero"]
+UNSEEN = get_args(Unseen)
+NEEDS_OFFSET = (
+    "The model was fitted with an offset, so it needs one to predict. "
+    "Pass these rows' offset, or offset=0 if they have none."
+)
 
 
 def read_rows(
-    schema: Schema, coef: np.ndarray, intercept: np.ndarray, X: Any, unseen: Unseen
-) -> tuple[Design, np.ndarray]:
-    """X matched to the schema, and the coefficients laid out for it."""
-    require_choice("unseen", unseen, ("error", "zero"))
-    design, _ = read_design(X, schema, unseen)
-    return design, schema.to_theta(coef, intercept, design.n_columns)
+    schema: Schema, X: Any, unseen: Unseen, named: Collection[str] = (), lenient: bool = False
+) -> Design:
+    require_choice("unseen", unseen, UNSEEN)
+    return read_design(X, schema, unseen, named, lenient)[0]
+
+
+def working_terms(
+    coef: np.ndarray, intercept: np.ndarray, unidentified: Unidentified | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """(coef, intercept), with stand-ins for those that are NaN."""
+    if unidentified is None:
+        return coef, intercept
+    stand_ins = unidentified.stand_ins
+    return (
+        np.where(np.isnan(coef), stand_ins[..., 1:], coef),
+        np.where(np.isnan(intercept), stand_ins[..., 0], intercept),
+    )
+
+
+def report_absent(
+    design: Design, schema: Schema, is_absent: np.ndarray, unseen: Unseen, owners: Any = None
+) -> None:
+    """A level that a model's own rows lacked is unseen for it. `is_absent` is (models, levels).
+
+    Each row is scored by the model that `owners` gives it, or else by all of them.
+    """
+    if unseen == "zero" or not is_absent.any():
+        return
+    from .._data.tables import report_unseen
+
+    cells = design.sparse.to_csr().tocoo()
+    levels = cells.col + design.n_dense - schema.n_numeric
+    is_level = (levels >= 0) & (levels < schema.n_levels)
+    rows, levels = cells.row[is_level], levels[is_level]
+    lost = is_absent.max(axis=0)[levels] if owners is None else is_absent[owners[rows], levels]
+    for entry in np.flatnonzero(lost)[:1]:
+        row, place = rows[entry], schema.n_numeric + levels[entry]
+        index = is_absent[:, levels[entry]].argmax() if owners is None else owners[row]
+        model = f"model {index}" if len(is_absent) > 1 else "the model"
+        report_unseen(schema.level(place), row, schema.sources[place], schema, unseen, model)
 
 
 def apply_coefficients(
@@ -35,11 +77,20 @@ def apply_coefficients(
     offset: Any = None,
     unseen: Unseen = "error",
     threads: int | None = None,
+    is_absent: np.ndarray | None = None,
+    lenient: bool = False,
 ) -> np.ndarray:
-    is_simple = offset is None and unseen == "error" and not schema.levels
+    is_simple = offset is None and unseen in UNSEEN and not schema.levels
     if is_simple and (result := predict_few(X, coef, intercept, output)) is not None:
         return result
-    design, theta = read_rows(schema, coef, intercept, X, unseen)
+    named: tuple[str, ...] = ()
+    if offset is not None:
+        per_row, named = pair_rows(X, {"offset": offset})
+        offset = per_row["offset"]
+    design = read_rows(schema, X, unseen, named, lenient)
+    if is_absent is not None:
+        report_absent(design, schema, is_absent[None], unseen)
+    theta = schema.to_theta(coef, intercept, design.n_columns)
     if output != Output.CLASSES:
         require_memory(8 * design.n_rows * len(coef), "The result", "Predict in batches.")
     offset = read_offset(offset, design.n_rows, len(coef))

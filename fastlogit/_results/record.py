@@ -23,8 +23,23 @@ class Inference(NamedTuple):
     covariance: np.ndarray | None = None
     # Under separation, int8 laid out as `Summary.coef`: the sign of each infinite term, else 0.
     limits: np.ndarray | None = None
+    has_offset: bool = False
+    counts_rows: bool = True  # Whether the weights are frequencies, as AIC and BIC need.
+    n_sampled: int | None = None  # The rows with any weight, where those are sampling weights.
 
     @property
     def is_regular(self) -> bool:
         """Whether the method's estimates are, in the limit, normal about the truth."""
         return self.method in ("likelihood", "firth")
+
+    def suits_firth(self, n_classes: int) -> bool:
+        """Whether the same fit could have had Firth's method."""
+        is_classical = self.errors in (None, "classical") and self.counts_rows
+        return n_classes == 2 and self.method == "likelihood" and is_classical
+
+
+class Unidentified(NamedTuple):
+    """What predicts in place of the NaN coefficients of `fit_many`. `Models` has a leading axis."""
+
+    stand_ins: np.ndarray  # (rows of coef, terms): an optimum of the model's own rows.
+    is_absent: np.ndarray  # For each level of each column, whether those rows lack it.

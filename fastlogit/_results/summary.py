@@ -38,6 +38,7 @@ class Estimates(Protocol):
     aliased: tuple[str, ...]
     separating: tuple[str, ...]
     _inference: Inference
+    n_dropped: int
 
     @property
     def feature_names(self) -> tuple[str, ...]: ...
@@ -55,7 +56,8 @@ class Summary:
     odds_ratio, odds_ratio_lower, odds_ratio_upper : the exponentials of `coef` and its interval
     classes, reference : the model's labels, and the one that the odds are against
     level : the intervals' confidence
-    n, n_params : the total weight of the rows, and the number of estimated coefficients
+    n : the total weight of the rows, or with `sampling_weights` their number
+    n_params : the number of estimated coefficients
     loglik, aic, bic, deviance, null_deviance : without penalties or binomial coefficients
     notes : what a reader of the table needs to know
     """
@@ -82,6 +84,7 @@ class Summary:
         if fit.limits is not None:
             self.coef = np.where(fit.limits, np.copysign(np.inf, fit.limits), self.coef)
             self.std_error[fit.limits != 0] = np.nan
+        self.std_error[np.isnan(self.coef)] = np.nan
         margin = -NormalDist().inv_cdf((1 - level) / 2) * self.std_error
         self.ci_lower, self.ci_upper = self.coef - margin, self.coef + margin
         with np.errstate(all="ignore"):
@@ -91,10 +94,10 @@ class Summary:
             self.odds_ratio_lower = np.exp(self.ci_lower)
             self.odds_ratio_upper = np.exp(self.ci_upper)
 
-        self.n, self.loglik = fit.total_weight, fit.loglik
+        self.n, self.loglik = fit.n_sampled or fit.total_weight, fit.loglik
         n_terms = fit.has_intercept + model.coef.shape[1] - len(model.aliased)
         self.n_params = (n_classes - 1) * n_terms
-        freedom = self.n_params if fit.is_regular else math.nan
+        freedom = self.n_params if fit.is_regular and fit.counts_rows else math.nan
         self.aic = 2 * freedom - 2 * self.loglik
         self.bic = math.log(self.n) * freedom - 2 * self.loglik
         self.deviance = 2 * (fit.loglik_saturated - self.loglik)
@@ -102,13 +105,15 @@ class Summary:
         self.notes = tuple(self._notes(model))
 
     def to_frame(self, library: str = "pandas") -> Any:
-        """A "pandas", "polars" or "pyarrow" table, with a row for each estimated class and term."""
+        """A "pandas", "polars" or "pyarrow" table, with a row for each estimated class and term.
+
+        The odds are those of its column "class" against `reference`.
+        """
         require_choice("library", library, ("pandas", "polars", "pyarrow"))
         rows, first = list(self._compared), self._first_term
         terms = list(self.terms[first:])
-        columns: dict[str, Any] = {"term": terms * len(rows)}
-        if len(self.classes) > 2:
-            columns = {"class": self.classes[rows].repeat(len(terms))} | columns
+        compared = self.classes[1:] if len(self.classes) == 2 else self.classes[rows]
+        columns: dict[str, Any] = {"class": compared.repeat(len(terms)), "term": terms * len(rows)}
         columns |= {name: getattr(self, name)[rows, first:].ravel() for name in COLUMNS}
         module = import_module(library)
         return module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
@@ -163,6 +168,9 @@ class Summary:
 
     def _notes(self, model: Estimates) -> Iterator[str]:
         fit = self._fit
+        covariance = f'covariance="{"classical" if fit.counts_rows else "robust"}"'
+        if model.n_dropped:
+            yield f"Rows that were left out for missing values: {model.n_dropped:,}."
         if model.status == "separated" or fit.limits is not None:
             yield self._separation(model.separating)
         if model.status not in ("converged", "separated"):
@@ -172,10 +180,12 @@ class Summary:
         elif not fit.is_regular:
             yield (
                 f"The usual errors and p-values are not valid for a {fit.method} fit. "
-                'For those, fit with covariance="classical" and without l1, l2 or bounds.'
+                f"For those, fit with {covariance} and no penalty or bounds."
             )
+        elif fit.errors is None and fit.method == "firth" and not fit.counts_rows:
+            yield "Firth's method has no errors where the weights are not frequencies."
         elif fit.errors is None:
-            yield 'For errors, p-values and intervals, fit with covariance="classical".'
+            yield f"For errors, p-values and intervals, fit with {covariance}."
         elif fit.covariance is None:
             yield "There are no errors, because some columns are nearly combinations of others."
         elif fit.n_clusters and fit.n_clusters <= max(FEW_CLUSTERS, self.n_params):
@@ -184,14 +194,14 @@ class Summary:
             yield f"Not estimated, as combinations of earlier terms: {listed(model.aliased)}."
 
     def _separation(self, separating: tuple[str, ...]) -> str:
-        limits, is_binary = self._fit.limits, len(self.classes) == 2
+        limits = self._fit.limits
         if limits is None:
             names = listed(separating, SHOWN_TERMS) or "some terms"
             meaning = "The sizes shown for them mean nothing."
         else:
             names = listed([self.terms[j] for j in np.flatnonzero(limits.any(axis=0))], SHOWN_TERMS)
             meaning = "Any finite coefficient is at its limit as these grow."
-        firth = ", use firth=True" if is_binary else ""
+        firth = ", use firth=True in fastlogit.fit" * self._fit.suits_firth(len(self.classes))
         return (
             f"The classes are separated, so there is no finite estimate or error for {names}. "
             f"{meaning} For finite estimates, add a penalty{firth}, or merge rare levels."

@@ -10,17 +10,17 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from .._api.fit import default_tolerance
-from .._api.options import Options, require_count
+from .._api.options import Dialect, Options, require_count
 from .._api.problem import Problem, read_problem
-from .._api.reporting import warn
-from .._data.matrices import is_sparse
-from .._data.messages import require_choice
+from .._data.inputs import empty_message, pair_rows
+from .._data.messages import require_choice, warn
 from .._data.schema import ColumnCountError, Schema
 from .._data.targets import Counts
+from .._data.values import is_sparse
 from .._kernels.predict import Output
 from .._objective.batch import Batch
 from .._results.model import Model
-from .._results.prediction import apply_coefficients
+from .._results.prediction import UNSEEN, apply_coefficients
 from ..exceptions import ConvergenceWarning
 
 SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -44,9 +44,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     model_: Model
 
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, Options]:
-        """The data without its class weights, and the options without a penalty."""
+        """The data, and the options without a penalty."""
         require_choice("solver", self.solver, SOLVERS)
         require_choice("fit_intercept", self.fit_intercept, (True, False))
+        require_choice("unseen", self.unseen, UNSEEN)
         require_count("max_iter", self.max_iter, least=0)
         if self.tol is not None:
             require_number("tol", self.tol, 0, np.inf)
@@ -64,9 +65,16 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             intercept=self.fit_intercept,
             threads=int(self.n_jobs) if self.n_jobs and self.n_jobs > 0 else None,
             progress=bool(self.verbose),
+            covariance=self.covariance,
+            class_weight=self.class_weight,
         )
-        options.max_iter, options.convergence_warning = self.max_iter, EstimatorConvergenceWarning
+        advice = "Add a penalty (C=1" + ', penalty="l2"' * (self.penalty is None) + ")"
+        advice = advice if hasattr(self, "C") else "Leave infinity out of Cs"
+        options.max_iter = self.max_iter
+        options.dialect = Dialect(advice, False, EstimatorConvergenceWarning, is_lenient=True)
         problem = read_problem(X, y, sample_weight, None, options)
+        if not problem.schema.n_columns:
+            raise ValueError(empty_message(problem.data.shape.rows, 0))
         if isinstance(y, Counts) or _batch(problem).labels is None:
             raise ValueError(
                 "Unknown label type: continuous. The estimator takes class labels; "
@@ -75,23 +83,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if self.tol is not None and self.tol < default_tolerance(problem):
             options.tol = self.tol
         return problem, options
-
-    def _weigh_classes(self, problem: Problem) -> Problem:
-        if self.class_weight is None:
-            return problem
-        data, labels = _batch(problem), problem.classes.tolist()
-        totals = data.class_weights
-        if isinstance(self.class_weight, dict):
-            unweighted = [label for label in labels if label not in self.class_weight]
-            if unweighted and set(self.class_weight) - set(labels):
-                raise ValueError(f"The classes, {unweighted}, are not in class_weight.")
-            factors = np.array([self.class_weight.get(label, 1) for label in labels], float)
-            if not ((factors >= 0) & (factors < np.inf)).all():
-                raise ValueError("class_weight must be finite and not negative.")
-        else:
-            require_choice("class_weight", self.class_weight, ("balanced", None))
-            factors = totals.sum() / len(totals) / np.where(totals > 0, totals, np.inf)
-        return problem.reweighted(factors.take(data.labels))
 
     @staticmethod
     def _symmetric(model: Model) -> tuple[np.ndarray, np.ndarray]:
@@ -122,7 +113,16 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         schema = model._schema if model is not None and fits else Schema(coef.shape[1])
         try:
             return apply_coefficients(
-                schema, coef, self.intercept_, X, output, threads=model and model._threads
+                schema,
+                coef,
+                self.intercept_,
+                X,
+                output,
+                None,
+                self.unseen,
+                model and model._threads,
+                None,
+                True,
             )
         except ColumnCountError as error:
             raise ValueError(
@@ -147,6 +147,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The (n, K) log-probabilities, which stay finite where probabilities underflow."""
         return self._apply(X, Output.LOG_PROBABILITIES)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows whose label is predicted."""
+        per_row, _ = pair_rows(X, {"y": y, "sample_weight": sample_weight}, lenient=True)
+        return super().score(X, **per_row)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""

@@ -10,9 +10,8 @@ import numpy as np
 from .._api.fit import fit_problem
 from .._api.options import MAX_ITER
 from .._api.problem import Problem
-from .._api.reporting import warn
-from .._data.matrices import is_sparse
-from .._data.messages import require_choice
+from .._data.messages import require_choice, warn
+from .._data.values import is_sparse
 from .base import LinearClassifier, require_number
 
 
@@ -32,6 +31,9 @@ class LogisticRegression(LinearClassifier):
     verbose : whether to show a progress bar
     warm_start : whether to start from `coef_`. It changes only the time taken.
     n_jobs : the number of threads. None and -1 mean all.
+    unseen : "warn", "zero" or "error", for a level that the fit did not see
+        The first two score it as zero.
+    covariance : "classical" or "robust", for the errors in `model_.summary()`
     dual, intercept_scaling, random_state : accepted, and without effect on the optimum
 
     Attributes
@@ -57,6 +59,8 @@ class LogisticRegression(LinearClassifier):
         verbose: int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        unseen: str = "warn",
+        covariance: str | None = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -72,6 +76,8 @@ class LogisticRegression(LinearClassifier):
         self.verbose = verbose
         self.warm_start = warm_start
         self.n_jobs = n_jobs
+        self.unseen = unseen
+        self.covariance = covariance
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array, a sparse matrix or a table, and labels of any type."""
@@ -79,7 +85,7 @@ class LogisticRegression(LinearClassifier):
         problem, options = self._read(X, y, sample_weight)
         options.l1, options.l2 = strength * ratio, strength * (1 - ratio)
         options.start = self._start(problem) if self.warm_start else None
-        self._adopt(fit_problem(self._weigh_classes(problem), options))
+        self._adopt(fit_problem(problem, options))
         self.n_iter_ = np.array([self.model_.n_iter], np.int32)
         return self
 

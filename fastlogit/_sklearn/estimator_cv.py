@@ -13,13 +13,15 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils import metadata_routing as routing
 
-from .._api.cv import check_folds, cross_validate, mean_scores
+from .._api.cv import cross_validate, mean_scores
 from .._api.fit import Fitted
+from .._api.folds import check_folds
 from .._api.options import MAX_ITER, require_count
 from .._api.path import PenaltyPath, report_each
 from .._api.progress import progress_bar
-from .._api.scoring import Scorer, make_scorer, take_arguments
-from .._data.matrices import as_numbers, take_rows
+from .._api.scoring import Scorer, accepted, make_scorer, take_arguments
+from .._data.arrays import as_numbers, take_rows
+from .._data.inputs import pair_rows
 from .._data.messages import require_choice
 from .._objective.batch import Batch
 from .._results.model import Model
@@ -73,6 +75,8 @@ class LogisticRegressionCV(LinearClassifier):
         intercept_scaling: float = 1.0,
         random_state: Any = None,
         use_legacy_attributes: bool | str = "warn",
+        unseen: str = "warn",
+        covariance: str | None = None,
     ) -> None:
         self.Cs = Cs
         self.l1_ratios = l1_ratios
@@ -91,6 +95,8 @@ class LogisticRegressionCV(LinearClassifier):
         self.intercept_scaling = intercept_scaling
         self.random_state = random_state
         self.use_legacy_attributes = use_legacy_attributes
+        self.unseen = unseen
+        self.covariance = covariance
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """`params` go to the splitter and the scorer, if metadata routing is enabled."""
@@ -98,21 +104,24 @@ class LogisticRegressionCV(LinearClassifier):
         require_choice("use_legacy_attributes", self.use_legacy_attributes, (True, False, "warn"))
         Cs, ratios = self._grid()
         problem, options = self._read(X, y, sample_weight)
-        problem, strengths = self._weigh_classes(problem), 1 / Cs
+        strengths = 1 / Cs
         assert isinstance(problem.data, Batch)
         labels = problem.classes[problem.data.labels]
-        for_split, for_score = self._route("fit", sample_weight, params)
+        if isinstance(sample_weight, str):
+            sample_weight = pair_rows(X, {"sample_weight": sample_weight})[0]["sample_weight"]
+        for_split, for_score = self._route("fit", sample_weight, pair_rows(X, params, True)[0])
         count = min(5, max(2, int(np.bincount(problem.data.labels).max())))
         splitter = check_cv(
             count if self.cv is None else self.cv, problem.data.labels, classifier=True
         )
         folds = check_folds(splitter.split(X, labels, **for_split), len(labels))
-        scorer = self._fold_scorer(X, labels, problem.classes, for_score)
+        scorers = [self._fold_scorer(X, labels, problem.classes, for_score, Cs, r) for r in ratios]
 
         penalty_paths = [PenaltyPath(problem, options, ratio) for ratio in ratios]
         with progress_bar(options.progress, "fit", len(folds) * len(ratios) * len(Cs)) as advance:
             runs = [
-                list(cross_validate(f, strengths, folds, scorer, advance)) for f in penalty_paths
+                list(cross_validate(path, strengths, folds, scorer, advance))
+                for path, scorer in zip(penalty_paths, scorers, strict=True)
             ]
         scores = np.array([[fold_scores for _, fold_scores in run] for run in runs]).swapaxes(0, 1)
         shape = problem.data.shape
@@ -162,13 +171,27 @@ class LogisticRegressionCV(LinearClassifier):
     def _scoring(self) -> Any:
         return "accuracy" if self.scoring in ("warn", None) else self.scoring
 
-    def _fold_scorer(self, X: Any, labels: np.ndarray, classes: np.ndarray, extras: Any) -> Scorer:
+    def _fold_scorer(
+        self,
+        X: Any,
+        labels: np.ndarray,
+        classes: np.ndarray,
+        extras: Any,
+        Cs: np.ndarray,
+        ratio: float,
+    ) -> Scorer:
         if isinstance(self._scoring, str) or hasattr(self._scoring, "_score_func"):
             return make_scorer(self._scoring, classes, extras)
+        extras = accepted(self._scoring, extras)
+        shared = LogisticRegression._get_param_names() & self.get_params(deep=False).keys()
+        settings: Any = {name: getattr(self, name) for name in shared} | {"l1_ratio": ratio}
 
         def score(data: Batch, test: np.ndarray, fits: Sequence[Fitted]) -> np.ndarray:
             held_out, arguments = take_rows(X, test), take_arguments(extras, test, len(labels))
-            estimators = (LogisticRegression()._adopt(fit.model) for fit in fits)
+            estimators = (
+                LogisticRegression(C=C, **settings)._adopt(fit.model)
+                for C, fit in zip(Cs.tolist(), fits, strict=True)
+            )
             return np.array(
                 [self._scoring(e, held_out, labels[test], **arguments) for e in estimators]
             )
@@ -207,6 +230,7 @@ class LogisticRegressionCV(LinearClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """The score by `scoring`."""
+        y, sample_weight = pair_rows(X, {"y": y, "sample_weight": sample_weight}, True)[0].values()
         _, arguments = self._route("score", sample_weight, params)
         return get_scorer(self._scoring)(self, X, y, **arguments)
 

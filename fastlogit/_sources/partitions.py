@@ -16,9 +16,12 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.sizeof import sizeof
 
-from .._data.targets import Counts, require_rows
+from .._data.arrays import as_array
+from .._data.inputs import has_rows, may_be_names, pair_rows, rows_of
+from .._data.labels import require_rows
+from .._data.targets import Counts
 from .pieces import Layout, naming
-from .source import Combine, Part, Source, Tally, read_part
+from .source import Combine, Part, Reading, Source, Tally, conform, read_part
 from .survey import Survey
 
 FAN_IN = 8  # The results that one task, or the client, adds up.
@@ -44,21 +47,23 @@ class Partitions(Source):
     The local scheduler cannot, so there each read computes them again.
     """
 
-    def __init__(
-        self, X: Any, columns: Mapping[str, Any], centring: bool, threads: int | None
-    ) -> None:
+    def __init__(self, X: Any, columns: Mapping[str, Any], reading: Reading) -> None:
         """`columns` has y and the per-row options."""
+        pair_rows(None, {name: own for name, own in columns.items() if _is_in_memory(own)})
         blocks = _blocks(X)
         others = [_split(values, name, X, len(blocks)) for name, values in columns.items()]
         rows = zip(blocks, *others, strict=True)
-        read = dask.delayed(partial(_read, tuple(columns)), pure=False)
+        read = dask.delayed(partial(_read, tuple(columns), reading.missing), pure=False)
         self.parts = [read(number, *values) for number, values in enumerate(rows)]
-        self.may_change, self.sample_share = not _has_client(), 1 / len(self.parts)
-        if not self.may_change:
+        self.is_on_cluster, self.sample_share = _has_client(), 1 / len(self.parts)
+        if self.is_on_cluster:
             self.parts = list(dask.persist(*self.parts))
-        super().__init__(centring, threads)
-        if not self.may_change:
-            self.parts = list(dask.persist(*self._each(partial(_prepare, self.layout))))
+        super().__init__(reading)
+
+    def keep_batches(self) -> None:
+        if self.is_on_cluster:
+            self.parts = list(dask.persist(*self._each(partial(_prepare, self.layout, self.form))))
+            self.keeps_batches = True
 
     def _each(self, task: Callable[[Part], Any]) -> list[Any]:
         return [*map(_delayed(task), self.parts)]
@@ -72,7 +77,7 @@ class Partitions(Source):
 
     def overhead(self, survey: Survey) -> float:
         scheduling = 2e7 + 2e6 * len(self.parts)
-        return scheduling + (super().overhead(survey) if self.may_change else 0)
+        return scheduling + (0 if self.is_on_cluster else super().overhead(survey))
 
 
 def _has_client() -> bool:
@@ -99,26 +104,39 @@ def _split(values: Any, name: str, X: Any, count: int) -> list[Any]:
         if len(blocks := _blocks(values)) != count:
             raise ValueError(f"X has {count} partitions, but {name} has {len(blocks)}.")
         return blocks
-    if not isinstance(values, Counts) and np.ndim(values) == 0:
+    if not _is_in_memory(values):
         return [values] * count
     if lengths is None:
         raise TypeError(
-            f"{name} must be a Dask collection with X's partitions, whose lengths are unknown."
+            f"{name} must be a Dask collection with X's partitions, whose lengths are unknown, "
+            "or the name of a column of a data frame."
         )
-    array = values.table if isinstance(values, Counts) else np.asarray(values)
-    require_rows(array, name, sum(lengths))
-    blocks = [array[start:stop] for start, stop in pairwise(np.cumsum([0, *lengths]))]
-    return [Counts(b, values.classes) for b in blocks] if isinstance(values, Counts) else blocks
+    require_rows(values.table if isinstance(values, Counts) else values, name, sum(lengths))
+    ends = pairwise(np.cumsum([0, *lengths]))
+    if isinstance(values, list | tuple):
+        values = as_array(values)
+    return [Parcel(rows_of(values, np.arange(*pair))) for pair in ends]
 
 
-def _read(names: tuple[str, ...], number: int, X: Any, *columns: Any) -> Parcel:
-    extras = dict(zip(names, columns, strict=True))
-    return Parcel(read_part("partition", number, (X, extras.pop("y"), extras)))
+def _is_in_memory(values: Any) -> bool:
+    """Whether it has a value for each row, and is not lazy, a number or columns' names."""
+    is_names = isinstance(values, str) or (
+        isinstance(values, list | tuple) and may_be_names(values)
+    )
+    return not (dask.is_dask_collection(values) or is_names) and has_rows(values)
 
 
-def _prepare(layout: Layout, part: Part) -> Part:
+def _read(names: tuple[str, ...], missing: str, number: int, X: Any, *columns: Any) -> Parcel:
+    extras = {
+        name: own.content if isinstance(own, Parcel) else own
+        for name, own in zip(names, columns, strict=True)
+    }
+    return Parcel(read_part("partition", number, (X, extras.pop("y"), extras), missing))
+
+
+def _prepare(layout: Layout, form: Any, part: Part) -> Part:
     with naming(part.place):
-        return part if part.content is None else part._replace(content=layout.batch(part.content))
+        return part._replace(batch=part.piece and conform(layout, form, part.piece))
 
 
 def _delayed(function: Callable[..., Any]) -> Any:
@@ -133,7 +151,7 @@ def _fastlogit_task(function: Parcel, error_state: Any, *arguments: Parcel) -> P
 
 def _fold(add: Combine, *tallies: Tally) -> Tally:
     """Sums are made in place, and a task that may run twice must leave its inputs as they are."""
-    first, *rest = [tally for tally in tallies if tally.rows] or [Tally()]
+    first, *rest = sorted(tallies, key=lambda tally: not tally.rows)
     return reduce(add, rest, deepcopy(first))
 
 
@@ -141,7 +159,7 @@ def _fold(add: Combine, *tallies: Tally) -> Tally:
 def _size(parcel: Parcel) -> int:
     """Dask would otherwise take a partition for a few bytes, and move it freely."""
     content = parcel.content
-    if not isinstance(content, Part) or content.content is None:
+    if not isinstance(content, Part) or content.piece is None:
         return len(cloudpickle.dumps(content))
-    design = content.content.design
+    design = content.piece.design
     return int(design.n_rows * (16 + design.row_bytes + 12 * design.entries_per_row))

@@ -13,7 +13,7 @@ import numpy as np
 from .._data.design import Design, Sparse
 from .._data.targets import all_shares
 from .._objective.batch import Batch
-from .pieces import Layout, Piece, sparse_part
+from .pieces import Layout, Piece
 
 SALT = 0x5A3C9E17  # Or simulated labels might come from the very numbers that pick the rows.
 
@@ -33,7 +33,7 @@ class Draw(NamedTuple):
 
     def thinned(self, rates: np.ndarray | None) -> Draw:
         """`rates` is the chance for a unit of weight, by the piece's classes. None keeps all."""
-        (_, labels, shares, weights, _), chances = self.piece.target, self.chances
+        (_, labels, shares, weights, *_), chances = self.piece.target, self.chances
         if rates is not None:
             own = rates[labels] if shares is None else (all_shares(shares) * rates).sum(axis=1)
             chances = np.minimum(chances, own if weights is None else own * weights)
@@ -66,11 +66,11 @@ def _stack(arrays: list[Any]) -> Any:
 
 
 def _stack_designs(designs: list[Design]) -> Design:
-    panels, sparse = [], sparse_part(designs[0])
-    parts = [part for part in map(sparse_part, designs) if part is not None]
+    panels, sparse = [], designs[0].sparse
+    parts = [design.sparse for design in designs]
     if designs[0].n_dense:
         panels.append(np.vstack([np.hstack(design.panels) for design in designs]))
-    if sparse is not None and sparse.starts is None:
+    if sparse is not None and all(part.starts is None for part in parts):
         sparse = sparse._replace(indices=np.vstack([part.indices for part in parts]))
     elif sparse is not None:
         from scipy.sparse import vstack

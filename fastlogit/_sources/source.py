@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from .._data.inputs import review_columns
 from .._data.matrices import LARGEST_VALUE, refuse_values
 from .._data.schema import Schema
+from .._data.spelling import review_labels
 from .._data.targets import refuse_identifiers
 from .._objective.batch import Batch
 from .._objective.costs import Shape
@@ -23,12 +25,23 @@ from .survey import Survey
 Combine = Callable[[Any, Any], Any]
 
 
+class Reading(NamedTuple):
+    """The options of a fit that decide how its rows are read."""
+
+    centring: bool
+    reference: Any
+    missing: str
+    threads: int | None
+
+
 class Part(NamedTuple):
-    """One batch of a source, as far as it has been prepared."""
+    """One batch of a source."""
 
     place: str  # As errors name it.
     number: int
-    content: Any  # A Piece or a Batch, or None if there are no rows.
+    piece: Piece | None  # None if it has no rows.
+    n_dropped: int
+    batch: Batch | None = None  # The piece in the source's terms, where that is kept.
 
 
 class Tally(NamedTuple):
@@ -37,41 +50,48 @@ class Tally(NamedTuple):
     result: Any = None
     rows: int = 0
     fingerprint: int = 0
+    n_dropped: int = 0
 
 
 def add_tallies(combine: Combine, first: Tally, second: Tally) -> Tally:
+    n_dropped = first.n_dropped + second.n_dropped
     if not (first.rows and second.rows):
-        return first if first.rows else second
+        return (first if first.rows else second)._replace(n_dropped=n_dropped)
     mark = (first.fingerprint + second.fingerprint) % MODULUS
-    return Tally(combine(first.result, second.result), first.rows + second.rows, mark)
+    return Tally(combine(first.result, second.result), first.rows + second.rows, mark, n_dropped)
 
 
 class Source:
     """Implements `Data` for a subclass that can `read`. Making one reads it once, for a survey."""
 
-    may_change = True  # Whether each read makes the rows anew.
+    keeps_batches = False  # Whether a read finds them made, and needs no layout.
     sample_share = 1.0  # The most of the sample that one batch may supply.
 
-    def __init__(self, centring: bool, threads: int | None) -> None:
-        self.threads, self.n_reads = threads, 0
+    def __init__(self, reading: Reading) -> None:
+        self.threads, self.n_reads = reading.threads, 0
         first = self._tally(partial(_survey, self.sample_share), operator.iadd)
         survey, self.first_read = first.result, first._replace(result=None)
-        if survey is None or not survey.schema.n_columns:
-            raise ValueError("The source is empty or exhausted: it gave no rows, or no columns.")
+        if survey is None and first.n_dropped:
+            raise ValueError("Every row has a missing value, so none is left to fit.")
+        if survey is None:
+            raise ValueError("The source is empty or exhausted: it gave no rows.")
         refuse_identifiers(survey.class_rows)
         if not (survey.thin().draws and survey.class_weights.any()):
             raise ValueError("The weights are all zero, so there is nothing to fit.")
-        layout = survey.layout(threads)
+        layout = survey.layout(reading.reference, reading.threads)
+        review_columns(layout.schema, survey.rows)
+        if not survey.is_categorical:
+            review_labels("y", layout.classes.tolist(), survey.rows)
         n_scores = len(layout.classes) if len(layout.classes) > 2 else 1
         if (given := survey.form["the offset's columns"]) not in (None, n_scores):
             raise ValueError(f"offset must have {n_scores} column(s), but has {given}.")
-        self._sample, self._chances, self.layout = join(survey.draws, layout, centring)
+        self._sample, self._chances, self.layout = join(survey.draws, layout, reading.centring)
         sample = self._sample
         self.class_weights, self.has_offset = layout.class_weights, sample.has_offset
         self.has_clusters = "clusters" in survey.form["the per-row options"]
         self.is_moderate = sample.is_moderate
         self.is_float32 = sample.is_moderate and survey.is_float32
-        self.form = survey.form
+        self.form, self.weighting, self.n_weighted = survey.form, survey.weighting, survey.weighted
         self.shape = survey.shape(sample.shape).but(overhead=self.overhead(survey))
 
     def read(self, task: Callable[[Part], Tally], add: Combine) -> Tally:
@@ -82,15 +102,24 @@ class Source:
         """The nominal nanoseconds that a read takes beside its arithmetic: 1 GB/s from files."""
         return survey.dense_bytes + 12 * survey.entries + 1e6 * survey.batches
 
+    def class_weighted(self, factors: np.ndarray) -> Source:
+        """Changes this source, before any batch is kept."""
+        self.class_weights = totals = self.class_weights * factors
+        self.layout = self.layout._replace(class_weights=totals, class_factors=factors)
+        self._sample = self._sample.class_weighted(factors).changed(class_weights=totals)
+        return self
+
+    def keep_batches(self) -> None:
+        """Once the layout is final. Only a cluster has the room."""
+
     def _tally(self, work: Callable[[Part], Any], combine: Combine) -> Tally:
         self.n_reads += 1
-        return self.read(partial(_run, work, self.may_change), partial(add_tallies, combine))
+        return self.read(partial(_run, work), partial(add_tallies, combine))
 
     def reduce(
         self, function: Callable[..., Result], *args: Any, combine: Any = operator.iadd
     ) -> Result:
-        # Prepared batches need no layout, which is then spared the journey.
-        terms = (self.layout, self.form) if self.may_change else None
+        terms = None if self.keeps_batches else (self.layout, self.form)
         tally, first = self._tally(partial(_apply, terms, function, args), combine), self.first_read
         if not tally.rows:
             raise ValueError(
@@ -186,25 +215,26 @@ def _compose(
     return then(first(batch, *its), *args)
 
 
-def _run(work: Callable[[Part], Any], may_change: bool, part: Part) -> Tally:
-    if part.content is None:
-        return Tally()
+def _run(work: Callable[[Part], Any], part: Part) -> Tally:
+    if part.piece is None:
+        return Tally(n_dropped=part.n_dropped)
     with naming(part.place):
-        mark = fingerprint(part.content) if may_change else 0
-        return Tally(work(part), part.content.design.n_rows, mark)
+        return Tally(work(part), part.piece.design.n_rows, fingerprint(part.piece), part.n_dropped)
 
 
 def _survey(share: float, part: Part) -> Survey:
-    return Survey.of(part.content, part.place, part.number).thin(share)
+    assert part.piece is not None
+    return Survey.of(part.piece, part.place, part.number).thin(share)
 
 
 def _apply(
     terms: tuple[Layout, Any] | None, function: Callable[..., Any], args: Any, part: Part
 ) -> Any:
-    return function(part.content if terms is None else _conform(*terms, part.content), *args)
+    assert part.piece is not None
+    return function(part.batch if terms is None else conform(*terms, part.piece), *args)
 
 
-def _conform(layout: Layout, form: Any, piece: Piece) -> Batch:
+def conform(layout: Layout, form: Any, piece: Piece) -> Batch:
     for what, first in form.items():
         if piece.form[what] != first:
             raise ValueError(
@@ -224,6 +254,6 @@ def _refuse_if_guilty(batch: Batch, schema: Schema) -> int:
     return 0
 
 
-def read_part(noun: str, number: int, item: Any) -> Part:
+def read_part(noun: str, number: int, item: Any, missing: str) -> Part:
     with naming(place := f"{noun} {number}"):
-        return Part(place, number, read_piece(item))
+        return Part(place, number, *read_piece(item, missing))

@@ -4,47 +4,38 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 from .._kernels.pool import default_threads, map_reduce
-from .fingerprint import fingerprint
-from .pieces import read_piece
-from .source import Combine, Part, Source, Tally, read_part
+from .source import Combine, Part, Reading, Source, Tally, read_part
 
 
 class Stream(Source):
-    def __init__(
-        self, batches: Callable[[], Iterable[Any]], centring: bool, threads: int | None
-    ) -> None:
-        self.batches = batches
-        self.may_overlap: bool | None = None  # Not if the source refills one buffer.
-        super().__init__(centring, threads)
+    def __init__(self, batches: Callable[[], Iterable[Any]], reading: Reading) -> None:
+        self.batches, self.missing = batches, reading.missing
+        super().__init__(reading)
 
     def read(self, task: Callable[[Part], Tally], add: Combine) -> Tally:
         """The caller's thread does the reading, because a database cursor may be tied to it."""
-        total, items = Tally(), enumerate(self._open())
-        witness: tuple[Any, Tally] | None = None  # The first batch, and what it was when new.
+        parts = (read_part("batch", *each, self.missing) for each in enumerate(self._open()))
+        if self.threads == 1:
+            return reduce(add, map(task, parts), Tally())
+        # A source may refill its buffers for any next batch, so the work is done on copies.
+        copies = (part._replace(piece=part.piece and part.piece.copied()) for part in parts)
         # The reader mostly waits, so it does not count against the threads that compute.
-        threads = self.threads or default_threads()
-        upcoming = next(items, None)
+        threads = 1 + (self.threads or default_threads())
+        total, part = Tally(), next(copies, None)
 
         def fetch() -> list[Any]:
-            return [next(items, None)]
+            return [next(copies, None)]
 
         def absorb() -> list[Any]:
-            return [add(total, task(read_part("batch", number, item)))]
+            assert part is not None
+            return [add(total, task(part))]
 
-        while upcoming is not None:
-            number, item = upcoming
-            if self.may_overlap and (self.threads or 2) > 1:
-                upcoming, total = map_reduce(operator.call, [fetch, absorb], threads + 1)
-                continue
-            (total,) = absorb()
-            if self.may_overlap is None and witness is None and total.rows:
-                witness = item, total
-            elif witness is not None and total.rows > witness[1].rows:
-                self.may_overlap, witness = _is_intact(*witness), None
-            (upcoming,) = fetch()
+        while part is not None:
+            part, total = map_reduce(operator.call, [fetch, absorb], threads)
         return total
 
     def _open(self) -> Iterable[Any]:
@@ -52,8 +43,3 @@ class Stream(Source):
         if not isinstance(items, Iterable):
             raise TypeError(f"batches() must return an iterator, not {type(items).__name__}.")
         return items
-
-
-def _is_intact(item: Any, then: Tally) -> bool:
-    piece = read_piece(item)
-    return piece is not None and fingerprint(piece) == then.fingerprint

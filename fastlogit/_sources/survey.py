@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from .._data.messages import MissingValueError
 from .._data.schema import Schema
+from .._data.spelling import disguise, odd_cell
+from .._data.targets import class_order, weighting_of
 from .._objective.costs import Shape
 from .pieces import Layout, Piece
 from .sample import Draw
@@ -24,11 +28,15 @@ class Survey:
     form: Mapping[str, Any]
     schema: Schema
     levels: dict[int, set[Any]]
-    orders: dict[int, dict[Any, None]]
+    kinds: dict[int, str]
+    orders: dict[int | str, dict[Any, None]]  # Of the ordered columns, and of "y".
     classes: np.ndarray
     class_weights: np.ndarray
     class_rows: np.ndarray  # Of labels only.
+    is_categorical: bool  # Whether y's type says that it holds classes.
     has_shares: bool
+    weighting: str
+    weighted: int  # The rows that have weight.
     is_sparse: bool
     is_float32: bool
     batches: int
@@ -41,18 +49,29 @@ class Survey:
     @classmethod
     def of(cls, piece: Piece, place: str, seed: int) -> Survey:
         design, target, n = piece.design, piece.target, piece.design.n_rows
+        schema, is_sample = piece.schema, "sampling_weights" in piece.form["the per-row options"]
+        for column, levels in schema.levels.items():  # Or such a column's levels might fill memory.
+            texts, name = [text for text in levels if text is not None], schema.name(column)
+            is_text = schema.kinds[column] == "text"
+            if is_text and (problem := disguise(f"Column {name!r}", texts, math.inf)):
+                raise ValueError(problem)
+        orders: list[Any] = [*schema.orders.items(), ("y", target.order)]
         labels = np.empty(0, np.int32) if target.labels is None else target.labels
         return cls(
             place,
             piece.form,
             piece.schema,
             levels={column: set(levels) for column, levels in piece.schema.levels.items()},
-            orders={column: dict.fromkeys(order) for column, order in piece.orders.items()},
+            kinds=dict(schema.kinds),
+            orders={column: dict.fromkeys(order) for column, order in orders},
             classes=target.classes,
             class_weights=target.class_weights,
             class_rows=np.bincount(labels, minlength=len(target.classes)),
+            is_categorical=target.is_categorical,
             has_shares=target.shares is not None,
-            is_sparse=design.sparse is not None and not piece.schema.levels,
+            weighting=weighting_of("sampling_weights" if is_sample else "weights", target.weights),
+            weighted=n if target.weights is None else int(np.count_nonzero(target.weights)),
+            is_sparse=design.n_dense < schema.n_numeric,
             is_float32=design.is_float32,
             batches=1,
             rows=n,
@@ -70,10 +89,10 @@ class Survey:
                     f"and {ours} in {self.place}."
                 )
         self._add_classes(other)
-        for column, levels in other.levels.items():
-            self.levels[column] |= levels
-        for column, order in other.orders.items():
-            self.orders.setdefault(column, {}).update(order)
+        self._add_levels(other)
+        self.is_categorical &= other.is_categorical
+        self.weighting = other.weighting if self.weighting == "frequencies" else self.weighting
+        self.weighted += other.weighted
         self.is_sparse |= other.is_sparse
         self.is_float32 &= other.is_float32
         self.batches += other.batches
@@ -84,6 +103,23 @@ class Survey:
         if self.drawn > 1.5 * self._capacity():  # Not every time, since it copies the sample.
             self.thin()
         return self
+
+    def _add_levels(self, other: Survey) -> None:
+        for column in self.levels.keys() ^ other.levels.keys():
+            text, numbers = (self, other) if column in self.levels else (other, self)
+            name = self.schema.describe(column)
+            if not (values := [level for level in text.levels[column] if level is not None]):
+                raise MissingValueError(f"In {text.place}: X has a missing value in row 0, {name}.")
+            raise ValueError(
+                f"All batches must be alike, but {name} holds numbers in {numbers.place}, and is "
+                f"categorical in {text.place}, with values such as {odd_cell(values)!r}."
+            )
+        for column, levels in other.levels.items():
+            if self.kinds[column] == "blank" or (self.levels[column] == {None} != levels):
+                self.kinds[column] = other.kinds[column]
+            self.levels[column] |= levels
+        for key, order in other.orders.items():
+            self.orders.setdefault(key, {}).update(order)
 
     def _add_classes(self, other: Survey) -> None:
         self.has_shares |= other.has_shares
@@ -131,14 +167,15 @@ class Survey:
                 self.draws.append(kept)
                 self.drawn += len(kept.tickets)
 
-    def layout(self, threads: int | None) -> Layout:
-        schema = replace(self.schema, levels={j: self._sorted_levels(j) for j in self.levels})
-        return Layout(
-            schema, self.classes, self.class_weights, self.has_shares, self.is_sparse, threads
-        )
+    def layout(self, reference: Any, threads: int | None) -> Layout:
+        levels = {j: self._sorted_levels(j) for j in self.levels}
+        schema = replace(self.schema, levels=levels, kinds=self.kinds, orders={})
+        order = class_order(self.classes, list(self.orders["y"]), reference)
+        classes, totals = self.classes[order], self.class_weights[order]
+        return Layout(schema, classes, totals, self.has_shares, self.is_sparse, threads)
 
     def _sorted_levels(self, column: int) -> tuple[Any, ...]:
-        from .._data.tables import sort_levels
+        from .._data.series import sort_levels
 
         seen, order = self.levels[column], self.orders.get(column, {})
         known = [level for level in order if level in seen and level is not None]

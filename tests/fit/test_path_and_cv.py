@@ -70,7 +70,9 @@ def test_scores_agree_with_scikit_learn(classes, scoring):
         X, y, folds=folds, strengths=strengths, scoring=scoring, standardize=False
     )
     estimators = [
-        LogisticRegression(C=1 / s, solver="newton-cholesky", tol=1e-10) for s in strengths
+        # A fold has three quarters of the rows, and so of the penalty.
+        LogisticRegression(C=1 / (0.75 * s), solver="newton-cholesky", tol=1e-10)
+        for s in strengths
     ]
     expected = np.transpose(
         [cross_val_score(e, X, y, cv=folds, scoring=scoring) for e in estimators]
@@ -78,7 +80,8 @@ def test_scores_agree_with_scikit_learn(classes, scoring):
     np.testing.assert_allclose(result.scores, expected, rtol=1e-6)
     best = expected.mean(axis=0).argmax()
     assert result.strength == strengths[best]
-    np.testing.assert_allclose(result.model.coef, estimators[best].fit(X, y).coef_, atol=1e-6)
+    refit = estimators[best].set_params(C=1 / strengths[best]).fit(X, y)
+    np.testing.assert_allclose(result.model.coef, refit.coef_, atol=1e-6)
 
 
 def test_a_scoring_function_with_groups():

@@ -1,6 +1,7 @@
 """Puts a case to the package, in its storage and through its entry point."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -53,9 +54,17 @@ def models_and_problems(case, result):
         models, problems = [result.model], case.problems([result.strength])
     elif case.entry == "estimator":
         models, problems = [result.model_], case.problems()
+    elif case.entry.startswith("many"):
+        models, problems = map(_as_it_predicts, result), case.problems()
     else:
-        models, problems = result if case.entry.startswith("many") else [result], case.problems()
+        models, problems = [result], case.problems()
     return list(zip(models, problems, strict=True))
+
+
+def _as_it_predicts(model):
+    """With the values behind the coefficients that its rows do not identify, which are NaN."""
+    coef, intercept = model._working_terms()
+    return replace(model, coef=coef, intercept=intercept)
 
 
 def _data(case, rows):

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pickle
+import tracemalloc
 import zipfile
 from decimal import Decimal
 from fractions import Fraction
@@ -86,7 +87,7 @@ def test_format_1_migrates_and_saves_as_the_present_format(file):
     old = fastlogit.load(FIXTURE)
     old.save(file)
     with zipfile.ZipFile(file) as saved:
-        assert json.loads(saved.read(archive.DOCUMENT))["version"] == 2
+        assert json.loads(saved.read(archive.DOCUMENT))["version"] == 3
     for model in (old, fastlogit.load(file)):
         assert np.isnan(model.gap)
         assert (model.converged, model.separating, model._inference.limits) == (True, (), None)
@@ -156,3 +157,77 @@ def test_a_failed_save_leaves_the_old_file(file, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         fastlogit.fit(X, Y).save(file)
     assert [path.read_text() for path in file.parent.iterdir()] == ["old"]
+
+
+class Pipe(io.RawIOBase):
+    """A file that cannot seek."""
+
+    def __init__(self, content=b""):
+        self.content = io.BytesIO(content)
+
+    def write(self, data):
+        return self.content.write(data)
+
+    def readinto(self, buffer):
+        return self.content.readinto(buffer)
+
+
+def test_file_objects_serve_as_paths():
+    model, buffer, pipe = fastlogit.fit(X, Y), io.BytesIO(), Pipe()
+    model.save(buffer)
+    model.save(pipe)
+    for source in (buffer, Pipe(pipe.content.getvalue())):
+        assert_array_equal(fastlogit.load(source).coef, model.coef)
+    assert not buffer.closed
+    for call in (model.save, fastlogit.load):
+        with pytest.raises(TypeError, match="binary mode"):
+            call(io.StringIO())
+
+
+def array_file(shape, stored, dtype="<f8"):
+    header = io.BytesIO()
+    description = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, description)
+    return header.getvalue() + bytes(stored)
+
+
+def edited_document(text, old, new):
+    assert old in text
+    return text.replace(old, new)
+
+
+TAMPERING = {
+    "inflated": ("0.npy", lambda old: array_file((1, 10**7), 8 * 10**7), zipfile.ZIP_DEFLATED),
+    "huge": ("0.npy", lambda old: array_file((1, 10**7), 8 * 10**7), zipfile.ZIP_STORED),
+    "huge header": ("0.npy", lambda old: array_file((1, 10**12), 8), zipfile.ZIP_STORED),
+    "huge intercept": ("1.npy", lambda old: array_file((10**7,), 8 * 10**7), zipfile.ZIP_STORED),
+    "other shape": ("1.npy", lambda old: array_file((3,), 24), zipfile.ZIP_STORED),
+    "empty items": ("2.npy", lambda old: array_file((10**12,), 0, "<U0"), zipfile.ZIP_STORED),
+    "huge document": (archive.DOCUMENT, lambda old: old + b" " * 8 * 10**7, zipfile.ZIP_STORED),
+    "huge schema": (
+        archive.DOCUMENT,
+        lambda old: edited_document(old, b'"n_columns", 4', b'"n_columns", 4000000000'),
+        zipfile.ZIP_STORED,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", TAMPERING)
+@pytest.mark.parametrize("many", [False, True])
+def test_a_file_that_does_not_add_up_is_refused_unread(kind, many, file):
+    whole, (member, change, compression) = io.BytesIO(), TAMPERING[kind]
+    (fastlogit.fit_many(X, [Y, 1 - Y]) if many else fastlogit.fit(X, Y)).save(whole)
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(file, "w") as target:
+        for name in source.namelist():
+            if name == member:
+                target.writestr(name, change(source.read(name)), compression, 1)
+            else:
+                target.writestr(name, source.read(name))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="damaged"):
+            fastlogit.load(file)
+        assert tracemalloc.get_traced_memory()[1] < 1e6
+    finally:
+        tracemalloc.stop()
+        file.unlink()

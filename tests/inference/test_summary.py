@@ -88,7 +88,7 @@ def test_data_frame(library):
 def test_html_escapes_names_levels_and_labels():
     X, y = fit_arguments().values()
     table = pd.DataFrame(
-        {"<script>": X[:, 0], "<u>": X[:, 0], "g": np.where(X[:, 1] > 0, "<i>", "")}
+        {"<script>": X[:, 0], "<u>": X[:, 0], "g": np.where(X[:, 1] > 0, "<i>", "&")}
     )
     with pytest.warns(fastlogit.RankWarning):
         html = fastlogit.fit(table, np.where(y, "<b>", "<a>")).summary()._repr_html_()

@@ -26,7 +26,10 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("ours", [LogisticRegression, LogisticRegressionCV])
 def test_same_parameters(ours):
     theirs = getattr(linear_model, ours.__name__)().get_params()
-    assert ours().get_params() | {"max_iter": 100} == theirs
+    assert ours().get_params() | {"max_iter": 100} == theirs | {
+        "unseen": "warn",
+        "covariance": None,
+    }
 
 
 @pytest.mark.parametrize("classes", [2, 3])

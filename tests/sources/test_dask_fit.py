@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -139,3 +140,38 @@ def test_a_worker_may_be_killed_in_the_middle(client):
     model = fastlogit.dask.fit(X, y, callback=kill)
     assert model.n_iter > 1
     assert_optimal(model, **data)
+
+
+def test_data_that_changes_on_a_cluster_is_refused():
+    X, y = fit_arguments(60_000, 5).values()
+    blocks = [da.from_delayed(dask.delayed(_shared_part)(i), (20_000, 5), float) for i in range(3)]
+
+    def change(iteration):
+        X[31_234, 2] += 1
+
+    SHARED[:] = np.split(X, 3)
+    with (
+        Client(processes=False, n_workers=1, dashboard_address=None),
+        pytest.raises(ValueError, match="changed between reads"),
+    ):
+        fastlogit.dask.fit(da.concatenate(blocks), y, callback=change)
+
+
+def test_a_partition_that_is_rebuilt_differently_is_refused(client):
+    X = da.zeros((60_000, 2), chunks=(10_000, 2))
+    X = X.map_blocks(lambda block: np.random.default_rng().normal(size=block.shape))
+    victims = list(client.run(os.getpid).values())
+
+    def kill(iteration):
+        while victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    with pytest.raises(ValueError, match="changed between reads"):
+        fastlogit.dask.fit(X, np.arange(60_000) % 3 == 0, callback=kill)
+
+
+SHARED = []
+
+
+def _shared_part(index):
+    return SHARED[index]

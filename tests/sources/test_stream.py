@@ -16,6 +16,7 @@ from scipy import sparse
 
 import fastlogit
 from fastlogit import Counts, fit, fit_stream
+from fastlogit._sources import source
 
 
 @pytest.fixture(autouse=True, params=["gathered", "apart"])
@@ -211,20 +212,34 @@ def test_a_source_may_be_tied_to_its_thread():
     database.close()
 
 
-def test_reading_overlaps_with_computing():
-    X, y = fit_arguments().values()
-    next_was_requested = threading.Event()
-
-    class Waiting:
-        def __array__(self, dtype=None, copy=None):
-            assert next_was_requested.wait(5)
-            return X[200:]
+def test_a_source_may_start_to_refill_its_buffers_late():
+    X, y, weights, offset = fit_arguments(20_000, extras=True).values()
 
     def batches():
-        yield from in_batches(X[:200], y[:200])()
-        yield Waiting(), y[200:]
-        next_was_requested.set()
+        buffers = [np.empty((1000, 4)), np.empty(1000, int), np.empty(1000), np.empty(1000)]
+        for first in range(0, 20_000, 1000):
+            own = buffers if first >= 5000 else [buffer.copy() for buffer in buffers]
+            for buffer, values in zip(own, (X, y, weights, offset), strict=True):
+                buffer[:] = values[first : first + 1000]
+            yield own[0], own[1], {"weights": own[2], "offset": own[3]}
 
+    assert_same_fit(fit_stream(batches), fit(X, y, weights=weights, offset=offset))
+
+
+def test_reading_overlaps_with_computing(monkeypatch):
+    X, y = fit_arguments().values()
+    next_was_requested, fingerprint = threading.Event(), source.fingerprint
+
+    def waiting(piece):
+        assert next_was_requested.wait(5)
+        return fingerprint(piece)
+
+    def batches():
+        yield X[:200], y[:200]
+        next_was_requested.set()
+        yield X[200:], y[200:]
+
+    monkeypatch.setattr(source, "fingerprint", waiting)
     assert_same_fit(fit_stream(batches), fit(X, y))
 
 

@@ -1,0 +1,143 @@
+"""Labels of any type and from any library, as indices into their distinct values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._kernels.labels import encode_small_integers, group_equal
+from .arrays import as_array
+from .messages import MissingValueError
+from .spelling import review_groups
+from .values import find_missing, is_series, is_table
+
+
+class Labels(NamedTuple):
+    distinct: np.ndarray  # Sorted.
+    codes: np.ndarray  # Each row's int32 index into them.
+    counts: np.ndarray
+    order: Sequence[Any] = ()  # All the categories of an ordered type.
+    is_categorical: bool = False
+
+
+def encode(values: Any, name: str, n_rows: int) -> Labels:
+    if type(values) is not np.ndarray and (factor := _as_factor(values)) is not None:
+        require_rows(factor.codes, name, n_rows)
+        if factor.codes.min(initial=0) < 0:
+            raise MissingValueError(f"{name} has a missing value in row {factor.codes.argmin()}.")
+        used, codes, counts, *_ = encode(factor.codes, name, n_rows)
+        distinct = _plain(np.fromiter((factor.values[code] for code in used), object), name)
+        order = np.argsort(distinct)
+        return Labels(
+            distinct[order],
+            order.argsort().astype(np.int32).take(codes),
+            counts[order],
+            factor.values if factor.kind == "ordered" else (),
+            factor.kind != "text",
+        )
+
+    array = as_column(values, name, n_rows)
+    if (encoded := encode_small_integers(array)) is not None:
+        return Labels(*encoded)
+    firsts, groups = group_equal(array)
+    distinct = array[firsts]
+    missing = find_missing(distinct)
+    if (bad := missing | np.isinf(distinct) if distinct.dtype.kind == "f" else missing).any():
+        row = firsts[bad].min()
+        kind = MissingValueError if missing[groups[row]] else ValueError
+        raise kind(f"{name} has a missing or infinite value ({array[row]}) in row {row}.")
+    distinct, index = np.unique(_plain(distinct, name), return_inverse=True)
+    codes = index.astype(np.int32).take(groups)
+    return Labels(distinct, codes, np.bincount(codes, minlength=len(distinct)).astype(np.float64))
+
+
+def encode_groups(values: Any, name: str, n_rows: int, review: bool = False) -> Labels:
+    """The same. Several columns of a table give a tuple for each combination that occurs."""
+    if not (is_table(values) and values.shape[1] > 1):
+        labels = encode(values, name, n_rows)
+        return _reviewed(labels, name) if review else labels
+    from .series import columns_of
+
+    parts = [encode_groups(each.to_native(), name, n_rows, review) for each in columns_of(values)]
+    codes = parts[0].codes
+    for part in parts[1:]:
+        _, codes, counts, *_ = encode(
+            codes * np.int64(len(part.distinct)) + part.codes, name, n_rows
+        )
+    example = np.empty(len(counts), np.intp)
+    example[codes] = np.arange(n_rows)
+    tuples = zip(*(part.distinct[part.codes[example]].tolist() for part in parts), strict=True)
+    return Labels(np.fromiter(tuples, object, len(counts)), codes, counts)
+
+
+def encode_clusters(values: Any, n_rows: int, review: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """(their labels, each row's index)"""
+    labels = encode(values, "clusters", n_rows)
+    return (_reviewed(labels, "clusters") if review else labels)[:2]
+
+
+def _reviewed(labels: Labels, name: str) -> Labels:
+    if not labels.is_categorical and labels.distinct.dtype.kind == "U":
+        review_groups(name, labels.distinct.tolist())
+    return labels
+
+
+def _as_factor(values: Any) -> Any:
+    """The codes of a series of strings or categories, or of a table of one such column."""
+    if isinstance(getattr(values, "dtype", None), np.dtype):
+        return None
+    if not (is_series(values) or (is_table(values) and values.shape[1] == 1)):
+        return None
+    from .series import columns_of, factorise, has_codes
+
+    (series,) = columns_of(values)
+    return factorise(series) if has_codes(series) else None
+
+
+def as_column(values: Any, name: str, n_rows: int) -> np.ndarray:
+    array = as_array(values)
+    if array.dtype.kind in "cV":
+        raise ValueError(f"Complex data not supported: {name} cannot hold {array.dtype}.")
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        advice = _advise_on_table(array) if name == "y" and array.ndim == 2 else ""
+        raise ValueError(
+            f"{name} must have one value for each row, not shape {array.shape}.{advice}"
+        )
+    require_rows(array, name, n_rows)
+    return np.ascontiguousarray(array)
+
+
+def _advise_on_table(y: np.ndarray) -> str:
+    many = " For a model of each column, call fastlogit.fit_many(X, np.asarray(y).T)."
+    counts = " For the counts of each class, call fastlogit.fit(X, fastlogit.Counts(y))."
+    if y.dtype.kind not in "biuf":
+        return many
+    if not np.isin(y, (0, 1)).all():
+        return many + counts
+    if (y.sum(axis=1) == 1).all():
+        return f" Each row marks one class, so pass np.asarray(y).argmax(axis=1).{counts}"
+    return f" Its rows have several labels, or none.{many}"
+
+
+def _plain(values: np.ndarray, name: str) -> np.ndarray:
+    """Objects as NumPy's own numbers or strings, where they are all of one such kind."""
+    if values.dtype != object:
+        return values
+    try:
+        sorted(values)
+    except TypeError:
+        examples = {type(value).__name__: value for value in values}
+        kinds = ", ".join(f"{kind} ({examples[kind]!r})" for kind in sorted(examples))
+        raise TypeError(f"{name} mixes types of label: {kinds}.") from None
+    if all(isinstance(value, str | int | float | np.generic) for value in values):
+        return np.array(values.tolist())
+    return values
+
+
+def require_rows(array: np.ndarray, name: str, n_rows: int) -> None:
+    if len(array) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but {name} has {len(array)}.")
