@@ -28,7 +28,7 @@ def main() -> None:
     ):
         write_orders(Path(name))
         orders = dd.read_parquet(name)
-        model = fastlogit.dask.fit(orders.drop(columns="returned"), orders["returned"])
+        model = fastlogit.dask.fit(orders, "returned")
     print(f"{model.status} in {model.n_passes} rounds")
     for feature, coefficient in zip(model.feature_names, model.coef[0], strict=True):
         print(f"{feature:12}{coefficient:8.3f}")

@@ -78,9 +78,8 @@ def column_names(X: Any, name: str, values: Any) -> list[str]:
     if lacking := [each for each in names if each not in known]:
         if not isinstance(values, str) and (len(lacking) == len(names) or len(names) == len(X)):
             return []  # They are labels.
-        raise ValueError(
-            f"{name} names {lacking[0]!r}, but X has no column of that name: {listed(columns)}."
-        )
+        shown = listed([*map(repr, columns)])
+        raise ValueError(f"{name} names {lacking[0]!r}, but X has no column of that name: {shown}.")
     return names
 
 

@@ -19,11 +19,11 @@ class ColumnCountError(ValueError):
     count: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Schema:
     """A design has the numeric columns first, and then one column for each level.
 
-    A model's features are in the user's order, and lack the baseline levels.
+    A model's features are in the user's order, and lack the baseline levels. It never changes.
     """
 
     n_columns: int

@@ -35,7 +35,7 @@ DATE = (
     rf"|([a-z]{{3,9}},? )?(\d\d?[-. ]*{MONTH}|{MONTH} \d\d?)[-, ]+(\d\d){{1,2}})"
     rf"([T, ]+{TIME}.*|[.,]\d+| ?[ap]m)?\s*"
 )
-INVISIBLE = "\u200b\ufeff"
+INVISIBLE = " \t\n\r\u200b\ufeff"
 
 
 def review_levels(schema: Schema, n_rows: int, lenient: bool = False) -> None:
@@ -43,7 +43,9 @@ def review_levels(schema: Schema, n_rows: int, lenient: bool = False) -> None:
     for column, levels in schema.levels.items():
         if schema.kinds.get(column) == "text":
             name, texts = f"Column {schema.name(column)!r}", _present(levels)
-            if problem := disguise(name, texts, n_rows):
+            if not texts:
+                warn(f"{name} has only missing values, so it tells nothing.")
+            elif problem := disguise(name, texts, n_rows):
                 doubt(problem, lenient)
             elif problem := _stray_numbers(name, texts) or _misspelling(name, texts):
                 warn(problem)
@@ -113,7 +115,11 @@ def _stray_numbers(name: str, texts: Sequence[str], also: str = CODE) -> str | N
         return None
     numbers = {*_matching(r"\s*[-+−]?\d+([.,]\d+)*\s*", texts), *_matching(also, texts)}
     clean = {*_matching(PLAIN_NUMBER, texts), *_matching(also, texts)}
-    if not numbers or numbers.union(_matching(PLACEHOLDER, texts)) != set(texts):
+    others = set(texts) - numbers - {*_matching(PLACEHOLDER, texts)}
+    has_decimals = len(_matching(r"-?\d*\.\d+", texts)) > 1  # Whole numbers may be "1", "2", "3+".
+    if not numbers or (
+        others and not (has_decimals and len(_matching(r".*\d.*", texts)) == len(texts))
+    ):
         return None
     if not (odd := [text for text in texts if text not in clean]):
         return None
@@ -126,11 +132,13 @@ def _stray_numbers(name: str, texts: Sequence[str], also: str = CODE) -> str | N
 def _misspelling(name: str, texts: Sequence[str]) -> str | None:
     """A blank value, or two that differ only in case, spaces or Unicode form."""
     whole = "\0".join(texts)  # One long string is far quicker to fold than many short ones.
-    folded = _folded(whole)
-    if folded == whole and "" not in texts:
+    if whole.count("\0") >= len(texts):
+        keys = [_folded(text.replace("\0", "")) for text in texts]
+    elif (folded := _folded(whole)) == whole and "" not in texts:
         return None
-    keys = folded.split("\0")
-    if len(keys) != len(texts) or len({"", *keys}) > len(texts):
+    else:
+        keys = folded.split("\0")
+    if len({"", *keys}) > len(texts):
         return None
     seen: dict[str, str] = {}
     for key, text in zip(keys, texts, strict=True):
@@ -154,6 +162,7 @@ def _composed(text: str) -> str:
 
 
 def _folded(text: str) -> str:
+    text = _composed(text).casefold()  # That also makes every kind of space a plain one.
     for character in INVISIBLE:
         text = text.replace(character, "")
-    return "".join(_composed(text).casefold().split())
+    return text

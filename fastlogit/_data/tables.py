@@ -119,7 +119,7 @@ def _encode(factors: dict[int, Factor], schema: Schema, rows: int, unseen: str) 
         index, values = schema.level_indices[column], [*factor.values, None]
         lookup = np.array([index.get(value, total) for value in values], np.int32)
         lookup.take(factor.codes, out=line, mode="wrap")
-        if line.max(initial=0) == total:
+        if line.max(initial=-1) == total:
             lost = np.flatnonzero(line == total)
             strangers = [values[code] for code in np.unique(factor.codes[lost]).tolist()]
             _require_same_family(strangers, column, schema)

@@ -219,9 +219,11 @@ def weighting_of(name: str, weights: np.ndarray | None) -> str:
     """What a row stands for: "frequencies", "fractions" of rows, or a "sample" of a population."""
     if name == "sampling_weights":
         return "sample"
+    if weights is None:
+        return "frequencies"
     size = 1 << 15  # In cache, and fractions show in the first part.
-    for first in range(0, 0 if weights is None else len(weights), size):
-        whole = np.rint(part := weights[first : first + size])  # type: ignore[index]
+    for first in range(0, len(weights), size):
+        whole = np.rint(part := weights[first : first + size])
         if (part != whole).any() and (abs(part - whole) > WHOLE * np.sign(whole)).any():
             return "fractions"
     return "frequencies"

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._data.schema import UNSAVED, Schema
-from .._kernels.predict import Output
+from .._kernels.predict import Output, predict_few
 from .._solvers.control import Iteration
-from .prediction import NEEDS_OFFSET, Unseen, apply_coefficients, working_terms
+from .prediction import NEEDS_OFFSET, UNSEEN, Unseen, apply_coefficients, working_terms
 from .record import Inference, Unidentified
 
 if TYPE_CHECKING:
@@ -126,13 +126,12 @@ class Model:
     def _apply(self, X: Any, offset: Any, unseen: Unseen, output: Output) -> np.ndarray:
         if offset is None and self._inference.has_offset:
             raise ValueError(NEEDS_OFFSET)
-        if self._unidentified is None:
-            return apply_coefficients(
-                self._schema, self.coef, self.intercept, X, output, offset, unseen, self._threads
-            )
+        is_simple = offset is None and unseen in UNSEEN and not self._schema.levels
+        if is_simple and (result := predict_few(X, self.coef, self.intercept, output)) is not None:
+            return result
         return apply_coefficients(
             self._schema, *self._working_terms(), X, output, offset, unseen, self._threads,
-            self._unidentified.is_absent,
+            self._unidentified and self._unidentified.is_absent,
         )  # fmt: skip
 
     def _working_terms(self) -> tuple[np.ndarray, np.ndarray]:

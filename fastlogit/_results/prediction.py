@@ -13,7 +13,7 @@ from .._data.matrices import read_design, refuse_values
 from .._data.messages import require_choice
 from .._data.schema import Schema
 from .._data.targets import read_offset
-from .._kernels.predict import Output, predict_few
+from .._kernels.predict import Output
 from .._objective.memory import require_memory
 from .record import Unidentified
 
@@ -80,9 +80,6 @@ def apply_coefficients(
     is_absent: np.ndarray | None = None,
     lenient: bool = False,
 ) -> np.ndarray:
-    is_simple = offset is None and unseen in UNSEEN and not schema.levels
-    if is_simple and (result := predict_few(X, coef, intercept, output)) is not None:
-        return result
     named: tuple[str, ...] = ()
     if offset is not None:
         per_row, named = pair_rows(X, {"offset": offset})

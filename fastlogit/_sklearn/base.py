@@ -17,7 +17,7 @@ from .._data.messages import require_choice, warn
 from .._data.schema import ColumnCountError, Schema
 from .._data.targets import Counts
 from .._data.values import is_sparse
-from .._kernels.predict import Output
+from .._kernels.predict import Output, predict_few
 from .._objective.batch import Batch
 from .._results.model import Model
 from .._results.prediction import UNSEEN, apply_coefficients
@@ -111,6 +111,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         model = getattr(self, "model_", None)
         fits = model is not None and model.coef.shape[1] == coef.shape[1]
         schema = model._schema if model is not None and fits else Schema(coef.shape[1])
+        if not schema.levels and (few := predict_few(X, coef, self.intercept_, output)) is not None:
+            return few
         try:
             return apply_coefficients(
                 schema,

@@ -28,6 +28,15 @@ def fingerprint(piece: Piece) -> int:
     return int(_mix(_hash_rows(design.n_rows, arrays)).sum())
 
 
+def checksum(piece: Piece) -> int:
+    """Quicker, but blind to order. It tells whether arrays that were kept have been written to."""
+    design, total = piece.design, 0
+    for array in (*design.panels, *(design.sparse or ())[:3], piece.target.weights, piece.offset):
+        if array is not None and array.itemsize <= 8:
+            total += int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64))
+    return total % MODULUS
+
+
 def _mix(values: np.ndarray) -> np.ndarray:
     for _ in range(2):
         values = (values ^ values >> 31) * np.uint64(0x9E3779B97F4A7C15)

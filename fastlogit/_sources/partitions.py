@@ -20,6 +20,7 @@ from .._data.arrays import as_array
 from .._data.inputs import has_rows, may_be_names, pair_rows, rows_of
 from .._data.labels import require_rows
 from .._data.targets import Counts
+from .fingerprint import fingerprint
 from .pieces import Layout, naming
 from .source import Combine, Part, Reading, Source, Tally, conform, read_part
 from .survey import Survey
@@ -131,7 +132,8 @@ def _read(names: tuple[str, ...], missing: str, number: int, X: Any, *columns: A
         name: own.content if isinstance(own, Parcel) else own
         for name, own in zip(names, columns, strict=True)
     }
-    return Parcel(read_part("partition", number, (X, extras.pop("y"), extras), missing))
+    part = read_part("partition", number, (X, extras.pop("y"), extras), missing)
+    return Parcel(part._replace(fingerprint=part.piece and fingerprint(part.piece)))
 
 
 def _prepare(layout: Layout, form: Any, part: Part) -> Part:

@@ -17,7 +17,7 @@ from .._data.targets import refuse_identifiers
 from .._objective.batch import Batch
 from .._objective.costs import Shape
 from .._objective.evaluation import Result
-from .fingerprint import MODULUS, fingerprint
+from .fingerprint import MODULUS, checksum, fingerprint
 from .pieces import Layout, Piece, naming, read_piece
 from .sample import join
 from .survey import Survey
@@ -42,6 +42,7 @@ class Part(NamedTuple):
     piece: Piece | None  # None if it has no rows.
     n_dropped: int
     batch: Batch | None = None  # The piece in the source's terms, where that is kept.
+    fingerprint: int | None = None  # Of the piece as it was made, where it is kept.
 
 
 class Tally(NamedTuple):
@@ -219,7 +220,9 @@ def _run(work: Callable[[Part], Any], part: Part) -> Tally:
     if part.piece is None:
         return Tally(n_dropped=part.n_dropped)
     with naming(part.place):
-        return Tally(work(part), part.piece.design.n_rows, fingerprint(part.piece), part.n_dropped)
+        kept = part.fingerprint
+        mark = fingerprint(part.piece) if kept is None else kept + checksum(part.piece)
+        return Tally(work(part), part.piece.design.n_rows, mark % MODULUS, part.n_dropped)
 
 
 def _survey(share: float, part: Part) -> Survey:

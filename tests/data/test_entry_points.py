@@ -142,8 +142,8 @@ def assert_fits(model, expected):
     assert_allclose(np.append(model.intercept, model.coef), expected, atol=1e-5)
 
 
-def with_cell(column, cell, row=7):
-    return column.astype(str).mask(row == ROW, cell)
+def with_cell(column, cell):
+    return column.astype(str).mask(ROW % 100 == 7, cell)
 
 
 DISGUISES = {
@@ -240,7 +240,7 @@ def test_per_row_arguments_by_name(entry, table):
     model = entry(table.assign(copies=1 + ROW % 3), weights="copies")
     assert model.feature_names == ("dose", "site[a]", "site[b]", "site[c]")
     assert_fits(model, ridge(table, 1 + ROW % 3))
-    with pytest.raises(ValueError, match="y names 'z', but X has no column of that name: dose"):
+    with pytest.raises(ValueError, match="y names 'z', but X has no column of that name: 'dose'"):
         entry(table, "z")
 
 
@@ -520,3 +520,17 @@ def test_a_table_of_labels_is_sent_where_it_works(entry, table):
         entry(X, labels)
     assert "Counts" not in str(caught.value)
     assert len(fastlogit.fit_many(X, np.asarray(labels).T)) == 2
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_table_of_no_rows(table, library):
+    nothing = LIBRARIES[library](table[:0])
+    with pytest.raises(ValueError, match="X is empty"):
+        fastlogit.fit(nothing, "y")
+    assert fastlogit.fit(table, "y").predict_proba(nothing).shape == (0, 2)
+
+
+@everywhere
+def test_a_text_column_with_no_values(entry, table):
+    with pytest.warns(UserWarning, match="'note' has only missing values"):
+        entry(table.assign(note=pd.Series([None] * N, dtype="str")))

@@ -83,6 +83,17 @@ def test_format_2_still_loads():
     assert_allclose(summary.std_error[0, 1] ** 2, 1 / 30 + 1 / 10 + 1 / 10 + 1 / 20)
 
 
+def test_format_3_still_loads():
+    """The first counts as sampling weights of four rows, an offset of 1, and a dropped row."""
+    model = fastlogit.load(FIXTURE.with_name("format_3.fastlogit"))  # Never write it again either.
+    table = pd.DataFrame({"group": ["a", "b"]})
+    assert_allclose(model.predict_proba(table, offset=1)[:, 1], [1 / 4, 2 / 3])
+    with pytest.raises(ValueError, match="needs one to predict"):
+        model.predict(table)
+    assert (model.n_dropped, model.summary().n) == (1, 4)
+    assert_allclose(model.summary().std_error[0] ** 2, [2, 4])  # A row of each class adds 1.
+
+
 def test_format_1_migrates_and_saves_as_the_present_format(file):
     old = fastlogit.load(FIXTURE)
     old.save(file)

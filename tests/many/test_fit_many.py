@@ -180,6 +180,16 @@ def test_format_2_loads():
     assert "+inf" in str(models[1].summary())
 
 
+def test_format_3_loads():
+    models = fastlogit.load(Path(__file__).with_name("format_3.fastlogit"))  # Never rewrite it.
+    assert models.groups.tolist() == [("p", 1), ("q", 1)]
+    np.testing.assert_allclose(models.coef.ravel(), [np.log(9), np.nan])
+    rows = pd.DataFrame({"u": ["p", "q"], "v": 1, "level": "b"})
+    np.testing.assert_allclose(models.predict_proba(rows, ["u", "v"])[:, 1], [3 / 4, 1 / 2])
+    with pytest.raises(ValueError, match="has not seen"):
+        models[1].predict(rows.assign(level="a"))
+
+
 def test_gaps_and_separating_features_survive_saving(tmp_path):
     X, y = stacked(3, p=1)
     y[1] = X[1, :, 0] > 0
