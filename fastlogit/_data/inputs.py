@@ -15,7 +15,7 @@ from .messages import doubt, listed
 from .schema import Schema
 from .spelling import review_labels, review_levels
 from .targets import Counts, Target
-from .values import is_table, names_of
+from .values import is_table
 
 PerRow = dict[str, Any]  # "y", "weights" and the like. One that was not given may be None.
 
@@ -73,7 +73,9 @@ def column_names(X: Any, name: str, values: Any) -> list[str]:
         return []
     if not is_table(X):
         raise ValueError(f"{name} is {values!r}, but X is not a table, so it has no such column.")
-    columns = names_of(X)
+    from .series import as_frame
+
+    columns = as_frame(X).columns
     known = set(columns)
     if lacking := [each for each in names if each not in known]:
         if not isinstance(values, str) and (len(lacking) == len(names) or len(names) == len(X)):

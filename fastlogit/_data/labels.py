@@ -132,7 +132,8 @@ def _plain(values: np.ndarray, name: str) -> np.ndarray:
     except TypeError:
         examples = {type(value).__name__: value for value in values}
         kinds = ", ".join(f"{kind} ({examples[kind]!r})" for kind in sorted(examples))
-        raise TypeError(f"{name} mixes types of label: {kinds}.") from None
+        fault = "mixes types of label" if len(examples) > 1 else "has labels that cannot be sorted"
+        raise TypeError(f"{name} {fault}: {kinds}. Convert them to strings or numbers.") from None
     if all(isinstance(value, str | int | float | np.generic) for value in values):
         return np.array(values.tolist())
     return values

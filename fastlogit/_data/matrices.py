@@ -42,7 +42,7 @@ def _read_dense(X: Any) -> Design:
     if array.ndim != 2:
         raise ValueError(
             f"X must have 2 dimensions, but its shape is {array.shape}. Reshape your data: "
-            "X.reshape(-1, 1) is one column, and X.reshape(1, -1) is one row."
+            "np.asarray(X).reshape(-1, 1) is one column, and .reshape(1, -1) is one row."
         )
     return Design(len(array), (array,))
 
