@@ -8,7 +8,8 @@ NATIVE_SOURCES := $(shell find src_c -maxdepth 1 -type f) \
 # Where these pin OpenBLAS to an older processor, they would handicap what we compare with.
 NATIVE_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: docs figures fuzz test test-wheel test-install test-oldest test-arm demo lint dist sanitize clean \
+.PHONY: docs figures fuzz test test-wheel test-install test-oldest test-arm test-clients \
+	test-windows demo lint dist sanitize clean \
 	bench bench-peers bench-versus bench-compare bench-trials bench-history baseline
 
 test: .venv/.installed
@@ -54,12 +55,42 @@ test-oldest: dist
 		$$(sed -n '/^dependencies/p' pyproject.toml | grep -oE '(numpy|scipy)>=[0-9.]+' | tr '>' =)
 	$(OLDEST)/bin/pytest -o pythonpath=tests tests/kernels tests/fit $(ARGS)
 
+# It needs PostgreSQL's initdb and pg_ctl on the path, and they do not run as root.
+DATABASE := $(CURDIR)/build/postgres
+test-clients: .venv/.clients
+	"$(BIN)/pytest" tests/clients -m clients $(ARGS)
+	rm -rf "$(DATABASE)" && initdb --auth=trust --encoding=UTF8 "$(DATABASE)" > /dev/null
+	pg_ctl --wait --pgdata="$(DATABASE)" --log="$(DATABASE)/log" -o "-h '' -k '$(DATABASE)'" start
+	FASTLOGIT_POSTGRES="host='$(DATABASE)' dbname=postgres" "$(BIN)/pytest" tests/deployment \
+		-k postgres; status=$$?; pg_ctl --pgdata="$(DATABASE)" stop; exit $$status
+
+# Cross-compiles with Clang, and tests under Wine with a Windows Python and Windows wheels.
+WINDOWS := $(CURDIR)/build/windows
+WINDOWS_SITE := $(WINDOWS)/python/Lib/site-packages
+$(WINDOWS)/ready: | .venv/.installed
+	micromamba create --yes --quiet --prefix "$(WINDOWS)/python" --platform win-64 \
+		--channel conda-forge python=3.11
+	"$(BIN)/pip" install --quiet --target "$(WINDOWS_SITE)" --platform win_amd64 --only-binary :all: \
+		--python-version 3.11 numpy scipy narwhals tqdm colorama tzdata pytest mpmath pandas scikit-learn
+	touch $@
+
+test-windows: $(WINDOWS)/ready
+	_PYTHON_HOST_PLATFORM=win-amd64 SETUPTOOLS_EXT_SUFFIX=.cp311-win_amd64.pyd \
+		CFLAGS="-I$(WINDOWS)/python/include -I$(WINDOWS_SITE)/numpy/_core/include" \
+		LDFLAGS="-L$(dir $(shell x86_64-w64-mingw32-gcc -print-libgcc-file-name))" \
+		"$(BIN)/python" setup.py --quiet build_py --build-lib "$(WINDOWS_SITE)" \
+		build_ext --build-lib "$(WINDOWS_SITE)" --build-temp "$(WINDOWS)/objects" \
+		--library-dirs "$(WINDOWS)/python/libs" --libraries python311
+	WINEPREFIX="$(WINDOWS)/wine" WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b \
+		wine "$(WINDOWS)/python/python.exe" -P -m pytest -o pythonpath=tests \
+		tests/kernels tests/core tests/fit $(ARGS) < /dev/null
+
 ARM_CC ?= aarch64-linux-gnu-gcc
 ARM_COMPILE = $(ARM_CC) -O3 -std=gnu11 -ffp-contract=fast -Wall -Wextra -Werror -Isrc_c
 
 build/arm/table%.o: $(wildcard src_c/*.[ch])
 	mkdir -p $(@D)
-	$(ARM_COMPILE) -DFL_BITS=$* -DFL_TABLE=fl_neon_$* -c src_c/table.c -o $@
+	$(ARM_COMPILE) -DFL_BITS=$* -DFL_TABLE=fl_baseline_$* -c src_c/table.c -o $@
 
 test-arm: build/arm/table32.o build/arm/table64.o
 	$(ARM_COMPILE) -static src_c/checks/primitives.c src_c/dispatch.c $^ -lm -o build/arm/check
@@ -130,6 +161,6 @@ clean:
 	"$(BIN)/python" -m pip install --quiet -e ".[dev]"
 	touch $@
 
-.venv/.peers .venv/.docs: .venv/.%: pyproject.toml | .venv/.installed
+.venv/.peers .venv/.docs .venv/.clients: .venv/.%: pyproject.toml | .venv/.installed
 	"$(BIN)/python" -m pip install --quiet -e ".[dev,$*]"
 	touch $@

@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from ._results.summary import Summary
     from ._sklearn.estimator import LogisticRegression as LogisticRegression
     from ._sklearn.estimator_cv import LogisticRegressionCV as LogisticRegressionCV
+    from ._sklearn.patch import patch_sklearn as patch_sklearn
+    from ._sklearn.patch import unpatch_sklearn as unpatch_sklearn
     from ._solvers.control import Iteration
 
 __version__ = "0.1.0"
 
-# The estimators are left out, so that a star import does not need scikit-learn.
+# The estimators and the patch are left out, so that a star import does not need scikit-learn.
 __all__ = [
     "ConvergenceWarning", "Counts", "CrossValidation", "Iteration", "Model", "Models", "Path",
     "RankWarning", "SeparationWarning", "Summary", "fit", "fit_cv", "fit_many", "fit_path",
@@ -54,6 +56,7 @@ _HOMES = {
         "._results.summary": "Summary",
         "._sklearn.estimator": "LogisticRegression",
         "._sklearn.estimator_cv": "LogisticRegressionCV",
+        "._sklearn.patch": "patch_sklearn unpatch_sklearn",
         "._solvers.control": "Iteration",
     }.items()
     for name in names.split()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._api.optional import require
 from ._api.options import Options
 from ._api.reporting import advising_on_missing
 from ._api.stream import fit_source, reading_of
+from ._data.optional import require
 from ._results.model import Model
 
 __all__ = ["fit"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._api.optional import require
+from ._data.optional import require
 from ._results.model import Model
 from ._results.summary import Summary
 

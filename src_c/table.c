@@ -1,5 +1,6 @@
 /* Compiled once per instruction set and FL_BITS. FL_TABLE is the only symbol that it exports,
  * so the linker cannot hand one set's code to another. */
+#if defined(__x86_64__) || !defined(FL_X86_ONLY)
 #include "convert.h"
 #include "gram.h"
 #include "links.h"
@@ -31,3 +32,4 @@ const fl_primitives FL_TABLE = {
     .normalise_across = normalise_across,
     .normalise_along = normalise_along,
 };
+#endif

@@ -3,7 +3,7 @@
 import os
 
 from .._kernels import simd
-from .._kernels.pool import default_threads
+from .._kernels.machine import default_threads
 
 
 def show_config() -> None:

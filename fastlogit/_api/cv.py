@@ -126,7 +126,7 @@ class _Search:
         fits = self.fits[max(place - 1, 0) :][:1] * len(strengths)  # The nearest, as a start.
         with progress_bar(path.shows_progress, "fit", len(strengths) * len(self.folds)) as advance:
             for own, line in cross_validate(
-                path, strengths, self.folds, self.scorer, advance, fits, per_row=True
+                path, strengths, self.folds, self.scorer, advance, fits
             ):
                 scores.append(line)
                 fits = own or fits
@@ -212,14 +212,13 @@ def cross_validate(
     scorer: Scorer,
     advance: Callable[[int], object],
     guide: list[Fitted] | None = None,
-    per_row: bool = False,
 ) -> Iterator[tuple[list[Fitted], np.ndarray]]:
     """Each fold's fits and scores. A fold is X with other weights, so nothing is copied.
 
-    With `per_row` its strengths shrink with its weight, as in glmnet and unlike in scikit-learn.
+    Its strengths shrink with its weight, as in glmnet, except in the estimator.
     """
     problem, warm, troubled = path.problem, WarmStart(), []
-    data, classes = problem.data, problem.classes
+    data, classes, as_sklearn = problem.data, problem.classes, path.options.dialect.is_lenient
     assert isinstance(data, Batch)
     fold_options = path.options.but(covariance=None)
     for number, (train, test) in enumerate(folds):
@@ -227,16 +226,17 @@ def cross_validate(
         fold = data.reweighted(copies)
         lacking = (fold.class_weights == 0) & (data.class_weights > 0)
         if lacking.any():
+            fate = "count against it" if as_sklearn else "are not scored"
             warn(
                 f"The training rows of fold {number} lack the class {listed(classes[lacking])}. "
-                "Its held-out rows of that class are not scored. Use stratified or fewer folds."
+                f"Its held-out rows of that class {fate}. Use stratified or fewer folds."
             )
-            test = test if data.labels is None else test[~lacking[data.labels[test]]]
-        if np.count_nonzero(fold.class_weights) < 2 or not len(test):
+            test = test if as_sklearn or data.labels is None else test[~lacking[data.labels[test]]]
+        if np.count_nonzero(fold.class_weights) < 2 - as_sklearn or not len(test):
             yield [], np.full(len(strengths), np.nan)
             continue
         own = replace(problem, data=fold)
-        share = own.total_weight / problem.total_weight if per_row else 1.0
+        share = 1.0 if as_sklearn else own.total_weight / problem.total_weight
         fits = path.on(own, fold_options).fit(share * strengths, guide, warm, advance)
         if not lacking.any():
             guide = fits

@@ -15,6 +15,7 @@ from .._core.solver import accuracy_promise
 from .._diagnosis.pairs import without_separated
 from .._inference.covariance import Sandwich, estimate, require_room, saturated_loglik
 from .._objective.batch import Batch
+from .._objective.evaluation import Data
 from .._objective.objective import NonFiniteError, Objective, WarmStart
 from .._results.model import Model
 from .._results.record import Inference
@@ -27,6 +28,7 @@ from .progress import progress_bar
 from .reporting import advising_on_missing, report
 
 SMALL_ENTRIES = 100_000
+CERTAIN = 50.0  # Log-odds whose probability rounds to 1.
 
 
 @advising_on_missing
@@ -123,14 +125,20 @@ def fit_quietly(
     warm: WarmStart | None = None,
     penalty: Penalty | None = None,
     start: np.ndarray | None = None,
+    observer: Callable[[np.ndarray, np.ndarray], object] | None = None,
 ) -> Fitted:
-    """With no warnings. `penalty` and `start` stand in for the options' own."""
+    """With no warnings. `penalty` and `start` stand in for the options' own.
+
+    `observer` stands in for their callback, and gets the coef and intercept of each iteration.
+    """
     penalty = penalty or problem.penalty(options)
     if options.firth:
         _require_firth_options(problem, penalty, options)
     if options.firth or (options.covariance and penalty.is_plain):
         require_room(problem.data)
     control = make_control(problem, options)
+    if observer is not None:
+        control.callback = lambda _, theta: observer(*problem.coefficients(theta, penalty, options))
     objective = Objective(problem.data.gathered(), penalty, not options.firth, warm)
     start = problem.start(options.start, penalty) if start is None else start
     run = _solve_with_progress if options.progress else _solve
@@ -173,6 +181,8 @@ def _require_firth_options(problem: Problem, penalty: Penalty, options: Options)
 def _solve(
     problem: Problem, objective: Objective, start: Any, control: Control, options: Options
 ) -> Solution:
+    if options.intercept and problem.has_one_class:
+        return _certain(problem.data)
     if options.firth:
         from .._inference.firth import solve_firth
 
@@ -180,14 +190,23 @@ def _solve(
     return solve(objective, start, control)
 
 
+def _certain(data: Data) -> Solution:
+    """Where one class has all the weight, the intercepts alone take the loss to zero."""
+    theta = np.zeros((data.shape.n_features, data.shape.n_scores))
+    scores = CERTAIN * (data.class_weights > 0)
+    theta[0] = scores if len(scores) > 2 else scores[1] - scores[0]
+    return Solution(theta, 0.0, "separated", 0.0)
+
+
 def _solve_with_progress(
     problem: Problem, objective: Objective, start: Any, control: Control, options: Options
 ) -> Solution:
+    callback = control.callback
     with progress_bar(True, "it") as advance:
 
-        def watch(iteration: Iteration) -> object:
+        def watch(iteration: Iteration, theta: np.ndarray) -> object:
             advance()
-            return options.callback is not None and options.callback(iteration)
+            return callback is not None and callback(iteration, theta)
 
         is_live = not is_small(objective.shape)  # Those end before a bar could be drawn.
         if is_live:
@@ -207,9 +226,10 @@ def make_control(problem: Problem, options: Options) -> Control:
     tol = promise if options.tol is None else options.tol
     is_small = shape.rows * (shape.dense + shape.entries) <= SMALL_ENTRIES
     polish = options.covariance is not None or (options.solver == "auto" and is_small)
-    return Control(
-        tol, options.max_iter, polish and tol <= promise, False, options.solver, options.callback
-    )
+    control = Control(tol, options.max_iter, polish and tol <= promise, False, options.solver)
+    if (callback := options.callback) is not None:
+        control.callback = lambda iteration, theta: callback(iteration)
+    return control
 
 
 def make_model(

@@ -74,9 +74,13 @@ def fit_many(
     }  # fmt: skip
     stack = read_stack(X, per_row, settings.missing, settings.reference, settings.threads)
     settings.settle_covariance(stack.weighting, clusters is not None)
-    with progress_bar(settings.progress, "model", len(stack.places)) as advance:
-        models = _Job(stack, settings.but(progress=False), advance).run()
-    _report(models, settings)
+    return fit_stack(stack, settings)
+
+
+def fit_stack(stack: Stack, options: Options) -> Models:
+    with progress_bar(options.progress, "model", len(stack.places)) as advance:
+        models = _Job(stack, options.but(progress=False), advance).run()
+    _report(models, options)
     return models
 
 
@@ -176,9 +180,6 @@ class _Job:
             )
         )
         totals = class_totals(labels, shares, weights, len(stack.classes))
-        if np.count_nonzero(totals) < 2:
-            self.models.put_one_class(index, totals)
-            return None
         design, transform, is_moderate = columns or self._columns(slice(x_row, x_row + n), weights)
         batch = Batch(
             design, totals, labels, shares, weights, offset, is_moderate, self.options.threads
@@ -187,7 +188,11 @@ class _Job:
             used, codes = np.unique(stack.clusters[1][x_row : x_row + n], return_inverse=True)
             batch.clusters = stack.clusters[0][used], codes.astype(np.int32)
         problem = Problem(batch, stack.schema, stack.classes, transform, stack.weighting)
-        return problem.weigh_classes(self.options.class_weight)
+        problem = problem.weigh_classes(self.options.class_weight)
+        if problem.has_one_class:
+            self.models.put_one_class(index, problem.data.class_weights)
+            return None
+        return problem
 
     def _columns(self, rows: slice, weights: np.ndarray | None) -> _Columns:
         design = self.stack.design
@@ -253,6 +258,8 @@ def _report(models: Models, options: Options) -> None:
         "stalled": "stalled",
         "stopped": "were stopped",
     }
+    if options.dialect.is_lenient:  # Bagging leaves classes out, and bad values are refused.
+        del causes["one_class"], causes["invalid"]
     names = np.arange(len(models)) if models.groups is None else models.groups
     found = {cause: names[models.status == status] for status, cause in causes.items()}
     found["have aliased columns, or lack a level"] = names[sorted(models.aliased)]

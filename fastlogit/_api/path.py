@@ -227,7 +227,8 @@ class PenaltyPath:
         turns = guide and [guide[index].solution.theta for index in order]
         fits: list[Fitted] = []
         whole = Objective(problem.data, self.unit)
-        sets = WorkingSets(whole, solve_all_columns) if needs_working_sets(whole) else None
+        has_sets = needs_working_sets(whole) and not problem.has_one_class
+        sets = WorkingSets(whole, solve_all_columns) if has_sets else None
 
         def start_after(run: Sequence[Solution]) -> np.ndarray | None:
             past = [solution.theta for solution in [*(fit.solution for fit in fits[-2:]), *run]]

@@ -44,13 +44,6 @@ class Problem:
 
     def __post_init__(self) -> None:
         totals, shape = self.data.class_weights, self.data.shape
-        if np.count_nonzero(totals) < 2:
-            if not totals.any():
-                raise ValueError("The weights are all zero, so there is nothing to fit.")
-            raise ValueError(
-                f"y has only one class ({self.classes[totals.argmax()]}) with any weight, "
-                "and a model needs at least two."
-            )
         if shape.n_params > 100_000:
             require_memory(
                 240 * shape.n_params,
@@ -61,6 +54,23 @@ class Problem:
     @property
     def total_weight(self) -> float:
         return math.fsum(self.data.class_weights.tolist())
+
+    @property
+    def has_one_class(self) -> bool:
+        return bool(np.count_nonzero(self.data.class_weights) < 2)
+
+    def require_two_classes(self, lenient: bool = False) -> None:
+        """scikit-learn asks only that y has them, since bagging gives some rows no weight."""
+        totals = self.data.class_weights
+        if not self.has_one_class:
+            return
+        if not totals.any():
+            raise ValueError("The weights are all zero, so there is nothing to fit.")
+        if not lenient or len(totals) < 2:
+            raise ValueError(
+                f"y has only one class ({self.classes[totals.argmax()]}) with any weight, "
+                "and a model needs at least two."
+            )
 
     def count_rows(self) -> int:
         """Those that have weight."""
@@ -274,4 +284,6 @@ def pose(inputs: Inputs, options: Options) -> Problem:
     weighting = weighting_of(name, weights)
     options.settle_covariance(weighting, data.clusters is not None)
     problem = Problem(data, schema, classes, transform, weighting, inputs.n_dropped)
-    return problem.weigh_classes(options.class_weight)
+    problem = problem.weigh_classes(options.class_weight)
+    problem.require_two_classes(is_lenient)
+    return problem

@@ -49,7 +49,8 @@ def report(model: Model, solution: Solution, options: Options) -> None:
             RankWarning,
         )
     if model.status == "separated":
-        warn(_separation(model, options), SeparationWarning)
+        if model.separating or not options.dialect.is_lenient:  # Bagging leaves classes out.
+            warn(_separation(model, options), SeparationWarning)
     elif not model.converged:
         cause = {
             "max_iter": f"it reached max_iter={options.max_iter}. Raise that, or the penalty",

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from .._data.messages import warn
+from .._data.optional import require
 from .._data.targets import all_shares
 from .._kernels import special
 from .._objective.batch import Batch
 from .fit import Fitted
-from .optional import require
 
 # From the data, the held-out rows and the fits, to one score for each fit.
 Scorer = Callable[[Batch, np.ndarray, Sequence[Fitted]], np.ndarray]
 RowScore = Callable[[np.ndarray, Batch], np.ndarray]
+LEAST_LOG_PROBABILITY = float(np.log(np.finfo(float).eps))  # As in scikit-learn's log_loss.
 
 
 def make_scorer(
@@ -116,10 +117,11 @@ def _scores(rows: Batch, fits: Sequence[Fitted]) -> np.ndarray:
 
 def _log_probability(scores: np.ndarray, rows: Batch) -> np.ndarray:
     if rows.n_scores == 1 and rows.labels is not None:
-        return special.log_sigmoid(scores[..., 0] * (2.0 * rows.labels[:, None] - 1))
+        logs = special.log_sigmoid(scores[..., 0] * (2.0 * rows.labels[:, None] - 1))
+        return np.maximum(logs, LEAST_LOG_PROBABILITY)
     if rows.n_scores == 1:
         scores = np.concatenate([np.zeros_like(scores), scores], axis=2)
-    logs = special.log_softmax(scores)
+    logs = np.maximum(special.log_softmax(scores), LEAST_LOG_PROBABILITY)
     if rows.labels is None:
         return np.einsum("ijk,ik->ij", logs, all_shares(rows.shares))
     return logs[np.arange(len(logs)), :, rows.labels]

@@ -56,6 +56,7 @@ def fit_source(source: Source, options: Options) -> Model:
     problem = Problem(
         source, layout.schema, layout.classes, layout.transform, source.weighting, n_dropped
     ).weigh_classes(options.class_weight)
+    problem.require_two_classes()
     source.keep_batches()
     model = fit_problem(problem, options)
     model.n_passes = source.n_reads

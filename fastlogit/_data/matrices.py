@@ -11,7 +11,7 @@ from .arrays import as_numbers
 from .design import Design, Sparse
 from .messages import BadValueError, MissingValueError
 from .schema import Schema
-from .values import is_sparse, is_table
+from .values import is_records, is_sparse, is_table
 
 LARGEST_VALUE = 1e150  # Its square still fits in a float64.
 
@@ -38,6 +38,8 @@ def read_design(
 
 
 def _read_dense(X: Any) -> Design:
+    if type(X) is not np.ndarray and is_records(X):
+        raise TypeError("Only predictions take dicts. Make X a table, as pandas.DataFrame(X) does.")
     array = as_numbers(X, "X")
     if array.ndim != 2:
         raise ValueError(

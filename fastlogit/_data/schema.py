@@ -30,6 +30,7 @@ class Schema:
     names: tuple[str, ...] | None = None  # None for an array.
     levels: Mapping[int, tuple[Any, ...]] = field(default_factory=dict)  # None is "missing".
     baselines: Mapping[int, int] = field(default_factory=dict)  # Column -> index of its level.
+    flags: tuple[int, ...] = ()  # The boolean columns, which SQL does not take for numbers.
     # How the categorical columns were typed, which only a fit needs: each one's `Factor.kind`,
     # and all the levels of the ordered ones, used or not.
     kinds: Mapping[int, str] = field(default_factory=dict, compare=False, metadata=UNSAVED)

@@ -66,6 +66,13 @@ def columns_of(values: Any) -> list[Any]:
     return columns_of(nw.dependencies.get_pandas().Series(values))
 
 
+def boolean_columns(frame: Any) -> set[str]:
+    if not frame.implementation.is_pandas_like():
+        return {name for name, dtype in frame.schema.items() if dtype == nw.Boolean}
+    dtypes = frame.to_native().dtypes.tolist()
+    return {str(name) for name, own in zip(frame.columns, dtypes, strict=True) if own.kind == "b"}
+
+
 def is_numeric(series: Any) -> bool:
     dtype = _numpy_dtype(series)
     if dtype is not None:  # narwhals would guess an object column's type from its first rows.
@@ -117,7 +124,7 @@ def factorise(series: Any) -> Factor:
         codes, values = native.factorize()
         return Factor(codes, values.tolist())
     if not has_codes(series):
-        return _factorise_array(to_array(series) if is_numeric(series) else series.to_list())
+        return factorise_array(to_array(series) if is_numeric(series) else series.to_list())
     if series.implementation.is_pyarrow():
         return _factorise_arrow(native)
     polars = series.implementation.to_native_namespace()
@@ -128,7 +135,7 @@ def factorise(series: Any) -> Factor:
     return Factor(codes, native.dtype.categories.to_list(), kind)
 
 
-def _factorise_array(values: np.ndarray | Sequence[Any]) -> Factor:
+def factorise_array(values: np.ndarray | Sequence[Any]) -> Factor:
     array = values if isinstance(values, np.ndarray) else np.fromiter(values, object, len(values))
     firsts, groups = group_equal(array)
     return _without_missing(groups, array[firsts])
@@ -180,7 +187,11 @@ def read_column(series: Any, name: str) -> np.ndarray | Factor:
             "since a fixed date, or to categories, such as the weekday."
         )
     # An object column may hold anything, so only its values tell what it is.
-    factor = read_levels(series, name)
+    return by_values(read_levels(series, name), name)
+
+
+def by_values(factor: Factor, name: str) -> np.ndarray | Factor:
+    """Numbers or text, whichever these objects all are."""
     types = set(map(type, factor.values))
     if all(issubclass(each, str) for each in types):
         return factor if types else factor._replace(kind="blank")

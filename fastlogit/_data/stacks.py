@@ -110,6 +110,19 @@ def read_stack(X: Any, per_row: PerRow, missing: str, reference: Any, threads: i
     return stack
 
 
+def one_against_rest(
+    design: Design, schema: Schema, labels: np.ndarray, n_classes: int, weights: Any, weighting: str
+) -> Stack:
+    """A binary model for each class."""
+    n, models = design.n_rows, np.arange(n_classes)
+    is_member = (labels == models[:, None]).astype(np.int32).ravel()
+    stack = Stack(design, schema, np.arange(2), is_member, None, weights, None, weighting)
+    stack.places = np.zeros((n_classes, 5), np.intp)
+    stack.places[:, ROWS], stack.places[:, Y_ROW] = n, n * models
+    stack.is_invalid, stack.n_dropped = np.zeros(n_classes, bool), np.zeros(n_classes, int)
+    return stack
+
+
 def _read_flat(
     inputs: Inputs, n: int, dropping: bool, reference: Any
 ) -> tuple[Stack, dict[str, int | None], list[np.ndarray]]:

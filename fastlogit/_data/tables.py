@@ -13,7 +13,7 @@ import numpy as np
 from .design import Design, Sparse
 from .messages import warn
 from .schema import Schema
-from .series import Factor, as_frame, read_column, read_levels
+from .series import Factor, as_frame, boolean_columns, read_column, read_levels
 from .spelling import disguise, odd_cell
 
 FEW_ROWS = 20_000  # Up to here, pandas copies a column faster than it hands one over.
@@ -29,7 +29,11 @@ def read_table(
     if len(columns) < len(given):
         raise ValueError(f"X has columns whose names read the same: {given}.")
     names = whole = tuple(columns)
-    if known is not None and known.names is not None:
+    # scikit-learn takes columns by position, unless they are named by strings.
+    has_names = not lenient or any(isinstance(name, str) for name in given)
+    if known is not None and known.names is not None and not has_names:
+        warn("X does not have valid feature names, so its columns are taken by position.")
+    elif known is not None and known.names is not None:
         names = known.names
         if names != whole and (missing := [name for name in names if name not in columns]):
             raise ValueError(f"X lacks columns that the model has: {missing}.")
@@ -42,7 +46,7 @@ def read_table(
     is_as_fitted = is_pandas and names == whole and not (known and known.levels)
     matrix = _as_matrix(table) if is_as_fitted else None
     if matrix is not None and (known or not np.isnan(matrix[:1]).any()):  # No column is blank.
-        return Design(len(matrix), (matrix,)), known or Schema(len(names), names)
+        return Design(len(matrix), (matrix,)), known or _describe(frame, names, has_names, {})
 
     numeric, factors = [], {}
     for index, name in enumerate(names):
@@ -51,18 +55,16 @@ def read_table(
             factors[index] = read_levels(series, name)
         elif is_pandas and _is_sparse_column(native := series.to_native()):
             numeric.append(native.array)
-        elif isinstance(
-            column := _settled(read_column(series, name), name, known, lenient), Factor
-        ):
+        elif isinstance(column := settled(read_column(series, name), name, known, lenient), Factor):
             factors[index] = column
         else:
             numeric.append(column)
-    schema = known or _describe(names, factors)
-    codes = _encode(factors, schema, len(frame), unseen) if factors else None
+    schema = known or _describe(frame, names, has_names, factors)
+    codes = encode_levels(factors, schema, len(frame), unseen) if factors else None
     return _assemble(len(frame), numeric, codes), schema
 
 
-def _settled(
+def settled(
     column: np.ndarray | Factor, name: str, known: Schema | None, lenient: bool
 ) -> np.ndarray | Factor:
     """A column as the fit or the model will have it."""
@@ -87,11 +89,15 @@ def _settled(
     return column
 
 
-def _describe(names: tuple[str, ...], factors: dict[int, Factor]) -> Schema:
+def _describe(
+    frame: Any, names: tuple[str, ...], has_names: bool, factors: dict[int, Factor]
+) -> Schema:
+    flags = boolean_columns(frame)
     return Schema(
         len(names),
-        names,
+        names if has_names else None,
         {i: factor.levels(names[i]) for i, factor in factors.items()},
+        flags=tuple(i for i, name in enumerate(names) if name in flags) if flags else (),
         kinds={i: factor.kind for i, factor in factors.items()},
         orders={i: factor.values for i, factor in factors.items() if factor.kind == "ordered"},
     )
@@ -111,7 +117,7 @@ def _as_matrix(table: Any) -> Any:
     return table.to_numpy(np.result_type(*dtypes))
 
 
-def _encode(factors: dict[int, Factor], schema: Schema, rows: int, unseen: str) -> Sparse:
+def encode_levels(factors: dict[int, Factor], schema: Schema, rows: int, unseen: str) -> Sparse:
     """Codes that index the levels of all columns. Unseen levels may share one more index."""
     total = schema.n_levels
     codes = np.empty((len(factors), rows), np.int32)

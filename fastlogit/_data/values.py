@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -26,6 +27,17 @@ def is_table(values: Any) -> bool:
 
 def names_of(table: Any) -> list[Any]:
     return list(table.column_names if hasattr(table.__class__, "column_names") else table.columns)
+
+
+def is_records(values: Any) -> bool:
+    first = values[0] if isinstance(values, list | tuple) and values else values
+    return isinstance(first, Mapping) and not is_sparse(first)  # One sparse format is a dict.
+
+
+def is_lazy(table: Any) -> bool:
+    """A Dask data frame or a Polars LazyFrame."""
+    kind = table.__class__
+    return is_table(table) and (hasattr(kind, "map_partitions") or hasattr(kind, "sink_parquet"))
 
 
 def is_series(values: Any) -> bool:

@@ -17,11 +17,11 @@ from .._core.diagonal import Diagonal
 from .._core.krylov import conjugate_gradients
 from .._core.penalty import Penalty
 from .._kernels.linalg import cholesky, explain, multiply, multiply_transposed, unfold_pairs
+from .._kernels.machine import memory_limit
 from .._kernels.predict import Output
 from .._objective.batch import Batch
 from .._objective.costs import cholesky_time
 from .._objective.evaluation import Data, Request, Sketch, Structure
-from .._objective.memory import memory_limit
 from .._objective.objective import NonFiniteError, Objective
 
 DEPENDENT = 1e-7  # A column is a combination of earlier ones if it is this near one, as in R.

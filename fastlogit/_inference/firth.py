@@ -86,7 +86,7 @@ def solve_firth(
         value, estimate, n_passes = solver.history(solver.n_iter - 1)[0]
         control.history.append(Iteration(value + shift, estimate, n_passes))
         solver.wants_metric = estimate > SETTLED
-        if control.callback is not None and control.callback(control.history[-1]):
+        if control.callback is not None and control.callback(control.history[-1], solver.theta):
             status = "stopped"
     if solver.status == Status.NOT_FINITE:  # X is finite, or there would be no objective.
         raise ValueError("firth=True cannot start: the offset leaves no information.")

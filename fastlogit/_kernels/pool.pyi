@@ -4,7 +4,6 @@ from typing import Any, TypeVar
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-def default_threads() -> int: ...
 def shard_rows(
     rows: int, nanoseconds: float, result_size: int = 0, align: int = 16
 ) -> list[tuple[int, int]]: ...

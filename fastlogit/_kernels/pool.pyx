@@ -23,11 +23,35 @@ from cpython.pythread cimport (
 from libc.math cimport sqrt
 from libc.stdint cimport intptr_t
 from libc.string cimport memset
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
-from posix.unistd cimport usleep
 
-cdef extern from "<sched.h>" nogil:
+from .machine import default_threads
+
+cdef extern from * nogil:
     """
+    #ifdef _WIN32
+    #define WIN32_LEAN_AND_MEAN
+    #define NOMINMAX
+    #include <windows.h>
+    #define let_others_run() SwitchToThread()
+    #define nap() Sleep(1)
+    static double now(void) {
+        LARGE_INTEGER ticks, rate;
+        QueryPerformanceCounter(&ticks);
+        QueryPerformanceFrequency(&rate);
+        return (double)ticks.QuadPart / rate.QuadPart;
+    }
+    #else
+    #include <sched.h>
+    #include <time.h>
+    #include <unistd.h>
+    #define let_others_run() sched_yield()
+    #define nap() usleep(100)
+    static double now(void) {
+        struct timespec time;
+        clock_gettime(CLOCK_MONOTONIC, &time);
+        return time.tv_sec + 1e-9 * time.tv_nsec;
+    }
+    #endif
     #define read_shared(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
     #define write_shared(p, value) __atomic_store_n(p, value, __ATOMIC_SEQ_CST)
     static __thread void *current_job;
@@ -37,7 +61,9 @@ cdef extern from "<sched.h>" nogil:
     void write_shared(intptr_t *, intptr_t)
     intptr_t add_shared "__sync_fetch_and_add"(intptr_t *, intptr_t)
     bint swap_if "__sync_bool_compare_and_swap"(intptr_t *, intptr_t, intptr_t)
-    int sched_yield()
+    void let_others_run()
+    void nap()
+    double now()  # In seconds.
     void *current_job  # The outermost one that this thread works for.
     double unchecked_flops
 
@@ -76,24 +102,12 @@ def _forget_workers():
     memset(workers, 0, sizeof(workers))
 
 
-os.register_at_fork(after_in_child=_forget_workers)
-
-
-def default_threads():
-    """The CPUs that this process may use, capped by OMP_NUM_THREADS, which joblib sets."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cpus, int(cap)) if cap.isdigit() and int(cap) > 0 else cpus
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)
 
 
 cdef int usable_threads(object threads) except -1:
     return min(threads or default_threads(), MAX_THREADS)
-
-
-cdef double now() noexcept nogil:
-    cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
-    return time.tv_sec + 1e-9 * time.tv_nsec
 
 
 cdef int check_interrupt() except -1 nogil:
@@ -147,7 +161,7 @@ def _serve(int number):
                 add_shared(&(<Job *>post).helpers, -1)
                 until = now() + LINGER
             elif now() < until:
-                sched_yield()
+                let_others_run()
             else:
                 write_shared(&worker.is_asleep, True)
                 if read_shared(&worker.post) == IDLE or not swap_if(&worker.is_asleep, True, False):
@@ -189,7 +203,7 @@ cdef int enlist(Job *job) noexcept nogil:
 cdef int check_while_waiting(void *unused, Py_ssize_t index) except -1 nogil:
     with gil:  # A worker may be waiting for it, so it is let go even if the caller holds it.
         with nogil:
-            usleep(100)
+            nap()
     return account(FLOPS_BETWEEN_CHECKS / 100)
 
 
@@ -215,7 +229,7 @@ cdef int share_out(Task task, void *argument, Py_ssize_t count, int threads) exc
     until = now() + 10 * LINGER
     while read_shared(&job.helpers):
         if now() < until:
-            sched_yield()
+            let_others_run()
         elif (<UncheckedTask><void *>check_while_waiting)(NULL, 0) < 0:
             keep_error(&job)
     add_shared(&job.root.seats, asked)

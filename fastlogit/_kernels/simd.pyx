@@ -22,9 +22,9 @@ def active():
 
 def select(name):
     global chosen
-    if name != "baseline" and name not in available():
+    if name not in available():
         raise ValueError(f"FASTLOGIT_SIMD is {name!r}, but this processor runs only {available()}.")
-    chosen = &supported[0 if name == "baseline" else available().index(name)]
+    chosen = &supported[available().index(name)]
 
 
 select(os.environ.get("FASTLOGIT_SIMD") or active())

@@ -1,19 +1,6 @@
-"""How much memory there is, and a clear refusal of what needs more."""
+"""A clear refusal of what needs more memory than there is."""
 
-import os
-from functools import cache
-from pathlib import Path
-
-
-@cache
-def memory_limit() -> int:
-    """The bytes that this process can hope for: the machine's, or its container's."""
-    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        file = Path("/sys/fs/cgroup", name)
-        if file.exists() and (text := file.read_text().strip()).isdigit():
-            limit = min(limit, int(text))
-    return limit
+from .._kernels.machine import memory_limit
 
 
 def require_memory(n_bytes: float, what: str, remedy: str) -> None:

@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._data.schema import UNSAVED, Schema
+from .._data.values import is_lazy
 from .._kernels.predict import Output, predict_few
 from .._solvers.control import Iteration
-from .prediction import NEEDS_OFFSET, UNSEEN, Unseen, apply_coefficients, working_terms
+from .prediction import (
+    CLASSES,
+    LOG_PROBABILITIES,
+    NEEDS_OFFSET,
+    PROBABILITIES,
+    SCORES,
+    UNSEEN,
+    Unseen,
+    apply_coefficients,
+    present,
+    working_terms,
+)
 from .record import Inference, Unidentified
 
 if TYPE_CHECKING:
     from .archive import File
+    from .export.scoring import Scoring
     from .summary import Summary
 
 
@@ -91,6 +106,48 @@ class Model:
         content = describe(self) | {"history": [list(iteration) for iteration in self.history]}
         write_archive(path, "model", content)
 
+    def to_onnx(self, *, unseen: Unseen = "zero") -> Any:
+        """An `onnx.ModelProto`, whose output "probabilities" is that of `predict_proba`.
+
+        Its input is "X", or one of shape (n, 1) for each column of a table. A model that had an
+        offset also has the input "offset". With `unseen="error"`, an unseen level gives NaN.
+        """
+        from .export.onnx import to_onnx
+
+        return to_onnx(self._scoring(unseen))
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        dialect: str = "duckdb",
+        *,
+        keep: Sequence[str] = (),
+        offset: Any = None,
+        unseen: Unseen = "zero",
+    ) -> str:
+        """A SELECT of one probability for each class, in order.
+
+        Parameters
+        ----------
+        table : its name, or the parts of a qualified one, such as ("sales", "orders")
+        dialect : one of sqlglot's, such as "duckdb", "sqlite" or "postgres"
+        keep : columns to put before the probabilities, such as a key
+        offset : the name of its column, or one for each class of several, or 0
+        unseen : "zero", or "error" for NULL in a row that has an unseen level
+        """
+        from .export.sql import to_sql
+
+        return to_sql(self._scoring(unseen), table, dialect, keep, offset)
+
+    def _scoring(self, unseen: Unseen) -> Scoring:
+        from .export.scoring import Scoring
+
+        is_absent = self._unidentified and self._unidentified.is_absent
+        theta = self._schema.to_theta(*self._working_terms())
+        return Scoring(
+            self._schema, theta, self.classes, self._inference.has_offset, unseen, is_absent
+        )
+
     def __repr__(self) -> str:
         return (
             f"<fastlogit.Model: {len(self.classes)} classes, {self.coef.shape[1]} features, "
@@ -102,37 +159,45 @@ class Model:
     ) -> np.ndarray:
         """The scores: (n,) log-odds of the second class, or (n, K).
 
+        Every prediction also takes a dict or a list of dicts. For a Dask data frame or a Polars
+        LazyFrame it returns another, and computes nothing yet.
+
         A model that was fitted with an offset needs one, and `offset=0` says that there is none.
         A level that the fit did not see is an error. `unseen="zero"` scores it as zero, and so
         does `unseen="warn"`, with a warning.
         """
-        scores = self._apply(X, offset, unseen, Output.SCORES)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return self._apply(X, offset, unseen, SCORES)
 
     def predict(self, X: Any, offset: Any = None, *, unseen: Unseen = "error") -> np.ndarray:
         """The most probable label of each row."""
-        return self.classes.take(self._apply(X, offset, unseen, Output.CLASSES))
+        return self._apply(X, offset, unseen, CLASSES)
 
     def predict_proba(self, X: Any, offset: Any = None, *, unseen: Unseen = "error") -> np.ndarray:
         """The (n, K) probabilities."""
-        return self._apply(X, offset, unseen, Output.PROBABILITIES)
+        return self._apply(X, offset, unseen, PROBABILITIES)
 
     def predict_log_proba(
         self, X: Any, offset: Any = None, *, unseen: Unseen = "error"
     ) -> np.ndarray:
         """The (n, K) log-probabilities, which stay finite where probabilities underflow."""
-        return self._apply(X, offset, unseen, Output.LOG_PROBABILITIES)
+        return self._apply(X, offset, unseen, LOG_PROBABILITIES)
 
     def _apply(self, X: Any, offset: Any, unseen: Unseen, output: Output) -> np.ndarray:
         if offset is None and self._inference.has_offset:
             raise ValueError(NEEDS_OFFSET)
         is_simple = offset is None and unseen in UNSEEN and not self._schema.levels
         if is_simple and (result := predict_few(X, self.coef, self.intercept, output)) is not None:
-            return result
-        return apply_coefficients(
+            return result if output is PROBABILITIES else present(result, output, self.classes)
+        if is_lazy(X):
+            from .lazy import predict_lazily
+
+            predict = partial(self._apply, offset=offset, unseen=unseen, output=output)
+            return predict_lazily(predict, X, self._schema, self.classes, output, [offset])
+        result = apply_coefficients(
             self._schema, *self._working_terms(), X, output, offset, unseen, self._threads,
             self._unidentified and self._unidentified.is_absent,
         )  # fmt: skip
+        return present(result, output, self.classes)
 
     def _working_terms(self) -> tuple[np.ndarray, np.ndarray]:
         return working_terms(self.coef, self.intercept, self._unidentified)

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from .._data.arrays import as_numbers
-from .._data.inputs import pair_rows
 from .._data.labels import encode_groups
 from .._data.matrices import refuse_values
 from .._data.messages import listed
 from .._data.schema import Schema
 from .._data.stacks import order_by_group
 from .._data.targets import require_finite
-from .._data.values import is_sparse, is_table
+from .._data.values import is_lazy, is_records, is_sparse, is_table
 from .._kernels.predict import Output
 from .._objective.memory import require_memory
 from .._solvers.control import Iteration
@@ -154,42 +154,54 @@ class Models(Sequence[Model]):
 
         With `groups`, each row is scored by its own group's model, and there is no axis of models.
         """
-        scores = self._scores(X, groups, offset, unseen)
-        return scores[..., 0] if scores.shape[-1] == 1 else scores
+        return self._apply(X, groups, offset, unseen, Output.SCORES)
 
     def predict_proba(
         self, X: Any, groups: Any = None, offset: Any = None, *, unseen: Unseen = "error"
     ) -> np.ndarray:
         """(B, n, K) probabilities, or (n, K) with `groups`."""
-        return link(self._scores(X, groups, offset, unseen), Output.PROBABILITIES)
+        return self._apply(X, groups, offset, unseen, Output.PROBABILITIES)
 
     def predict_log_proba(
         self, X: Any, groups: Any = None, offset: Any = None, *, unseen: Unseen = "error"
     ) -> np.ndarray:
-        return link(self._scores(X, groups, offset, unseen), Output.LOG_PROBABILITIES)
+        return self._apply(X, groups, offset, unseen, Output.LOG_PROBABILITIES)
 
     def predict(
         self, X: Any, groups: Any = None, offset: Any = None, *, unseen: Unseen = "error"
     ) -> np.ndarray:
         """(B, n) labels, or (n,) with `groups`. Those of invalid models are masked."""
+        return self._apply(X, groups, offset, unseen, Output.CLASSES)
+
+    def _apply(self, X: Any, groups: Any, offset: Any, unseen: Unseen, output: Output) -> Any:
+        if offset is None and self._method.has_offset:
+            raise ValueError(NEEDS_OFFSET)
+        if groups is not None and is_lazy(X):
+            from .lazy import predict_lazily
+
+            predict = partial(
+                self._apply, groups=groups, offset=offset, unseen=unseen, output=output
+            )
+            return predict_lazily(predict, X, self._schema, self.classes, output, [groups, offset])
         scores = self._scores(X, groups, offset, unseen)
+        if output == Output.SCORES:
+            return scores[..., 0] if scores.shape[-1] == 1 else scores
+        if output != Output.CLASSES:
+            return link(scores, output)
         labels = self.classes.take(link(scores, Output.CLASSES))
         unknown = np.isnan(scores[..., 0])
         return np.ma.masked_array(labels, unknown) if unknown.any() else labels
 
     def _scores(self, X: Any, groups: Any, offset: Any, unseen: Unseen) -> np.ndarray:
-        if offset is None and self._method.has_offset:
-            raise ValueError(NEEDS_OFFSET)
-        per_row, named = pair_rows(X, {"groups": groups, "offset": offset})
-        groups, offset = per_row.values()
         count, n_scores, n_features = self.coef.shape
         rows = None
-        if not (is_sparse(X) or is_table(X)) and np.ndim(X) == 3:
+        if not (is_sparse(X) or is_table(X) or is_records(X)) and np.ndim(X) == 3:
             X = as_numbers(X, "X")
             if len(X) != count or groups is not None:
                 raise ValueError(f"A stacked X needs {count} entries and no groups, not {len(X)}.")
             rows, X = X.shape[1], X.reshape(count * X.shape[1], X.shape[2])
-        design = read_rows(self._schema, X, unseen, named)
+        design, per_row = read_rows(self._schema, X, {"groups": groups, "offset": offset}, unseen)
+        groups, offset = per_row.values()
         owners = None if groups is None else self._owners(groups, design.n_rows)
         if self._unidentified is not None:
             report_absent(design, self._schema, self._unidentified.is_absent, unseen, owners)

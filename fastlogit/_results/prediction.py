@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from .._data.design import Design
-from .._data.inputs import pair_rows
+from .._data.inputs import PerRow, pair_rows
 from .._data.matrices import read_design, refuse_values
 from .._data.messages import require_choice
 from .._data.schema import Schema
 from .._data.targets import read_offset
+from .._data.values import is_records
 from .._kernels.predict import Output
 from .._objective.memory import require_memory
 from .record import Unidentified
 
 Unseen = Literal["error", "warn", "zero"]
 UNSEEN = get_args(Unseen)
+# An enum's attributes are slow beside the prediction of one row.
+SCORES, CLASSES = Output.SCORES, Output.CLASSES
+PROBABILITIES, LOG_PROBABILITIES = Output.PROBABILITIES, Output.LOG_PROBABILITIES
 NEEDS_OFFSET = (
     "The model was fitted with an offset, so it needs one to predict. "
     "Pass these rows' offset, or offset=0 if they have none."
@@ -26,10 +29,18 @@ NEEDS_OFFSET = (
 
 
 def read_rows(
-    schema: Schema, X: Any, unseen: Unseen, named: Collection[str] = (), lenient: bool = False
-) -> Design:
+    schema: Schema, X: Any, per_row: PerRow, unseen: Unseen, lenient: bool = False
+) -> tuple[Design, PerRow]:
+    """X matched to the schema, and the per-row arguments with columns in place of their names."""
     require_choice("unseen", unseen, UNSEEN)
-    return read_design(X, schema, unseen, named, lenient)[0]
+    if type(X) is not np.ndarray and is_records(X):
+        from .._data.records import Records, read_records
+
+        records = Records(X)
+        per_row = {name: records.argument(values) for name, values in per_row.items()}
+        return read_records(records, schema, unseen, lenient), per_row
+    per_row, named = pair_rows(X, per_row) if per_row else (per_row, ())
+    return read_design(X, schema, unseen, named, lenient)[0], per_row
 
 
 def working_terms(
@@ -80,23 +91,28 @@ def apply_coefficients(
     is_absent: np.ndarray | None = None,
     lenient: bool = False,
 ) -> np.ndarray:
-    named: tuple[str, ...] = ()
-    if offset is not None:
-        per_row, named = pair_rows(X, {"offset": offset})
-        offset = per_row["offset"]
-    design = read_rows(schema, X, unseen, named, lenient)
+    design, per_row = read_rows(
+        schema, X, {} if offset is None else {"offset": offset}, unseen, lenient
+    )
     if is_absent is not None:
         report_absent(design, schema, is_absent[None], unseen)
     theta = schema.to_theta(coef, intercept, design.n_columns)
     if output != Output.CLASSES:
         require_memory(8 * design.n_rows * len(coef), "The result", "Predict in batches.")
-    offset = read_offset(offset, design.n_rows, len(coef))
+    offset = read_offset(per_row.get("offset"), design.n_rows, len(coef))
     result, is_finite = design.apply(theta, output, offset, threads)
     if not is_finite:
         if not np.isfinite(theta).all():
             raise ValueError("The model's coefficients are not finite.")
         refuse_values(design, schema)
     return result
+
+
+def present(result: np.ndarray, output: Output, classes: Any) -> np.ndarray:
+    """Labels for their indices, and no axis for a single score."""
+    if output is CLASSES:
+        return np.asarray(classes).take(result)
+    return result[:, 0] if result.shape[1] == 1 else result
 
 
 def link(scores: np.ndarray, output: Output) -> np.ndarray:

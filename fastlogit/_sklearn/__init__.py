@@ -1,5 +1,5 @@
 """scikit-learn estimators: a thin layer over the fitting functions."""
 
-from .._api.optional import require
+from .._data.optional import require
 
 require("sklearn", "sklearn")

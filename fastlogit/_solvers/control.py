@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,8 +53,14 @@ class Control:
     polish: bool = False  # Go on to 8 digits in the coefficients.
     rough: bool = False  # Only a start for another fit, which needs no proof and no diagnosis.
     method: str = "auto"
-    callback: Callable[[Iteration], object] | None = None
+    callback: Callable[[Iteration, np.ndarray], object] | None = None  # It also gets theta.
     history: list[Iteration] = field(default_factory=list)
+
+    def narrowed(self, widen: Callable[[np.ndarray], np.ndarray]) -> Control:
+        """For a narrower problem, with the same history."""
+        if (callback := self.callback) is None:
+            return self
+        return replace(self, callback=lambda iteration, theta: callback(iteration, widen(theta)))
 
 
 Solve = Callable[[Objective, np.ndarray | None, Control], Solution]

@@ -82,7 +82,8 @@ class Run:
             if event == Event.EVALUATE:
                 return None
             if event == Event.ITERATED:
-                if control.callback(Iteration(*solver.history(solver.n_iter - 1)[0])):  # type: ignore[misc]
+                iteration = Iteration(*solver.history(solver.n_iter - 1)[0])
+                if control.callback and control.callback(iteration, solver.theta):
                     return self._solution("stopped")
             elif event == Event.SUSPECT:
                 self.suspicions += 1

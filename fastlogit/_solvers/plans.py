@@ -6,9 +6,9 @@ import math
 from typing import NamedTuple
 
 from .._core import tuning
+from .._kernels.machine import memory_limit
 from .._objective.costs import CALL, Shape, cholesky_time
 from .._objective.evaluation import Structure
-from .._objective.memory import memory_limit
 from .._objective.objective import Objective
 
 DIAGONAL, SHARED, BLOCKS, COLUMNS, ROW_SPACE, WHOLE = Structure

@@ -13,9 +13,9 @@ import numpy as np
 from .._core import tuning
 from .._core.metric import Dense
 from .._core.solver import Solver
+from .._kernels.machine import memory_limit
 from .._objective.batch import Batch
 from .._objective.costs import CALL, cholesky_time
-from .._objective.memory import memory_limit
 from .._objective.objective import Objective
 from .planner import LAST_RESORT, Planner
 

@@ -37,7 +37,7 @@ def solve(objective: Objective, start: np.ndarray | None, control: Control) -> S
         )
     elif merged := merge_rare_columns(objective):
         start = None if start is None else merged.narrow(start)
-        solution = solve_all_columns(merged.objective, start, control)
+        solution = solve_all_columns(merged.objective, start, control.narrowed(merged.widen))
         objective.n_passes = merged.objective.n_passes
         return solution.widened(merged.widen)
     if start is None and control.method == "auto" and not control.rough:

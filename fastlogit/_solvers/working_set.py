@@ -180,7 +180,9 @@ class WorkingSets:
             return wide
 
         part = Objective(self.part, penalty.select(features), True, self.warm)
-        solution = self.solve_set(part, None if start is None else start[features], control)
+        solution = self.solve_set(
+            part, None if start is None else start[features], control.narrowed(widen)
+        )
         return solution.widened(widen)._replace(
             aliased=tuple(features[list(solution.aliased)].tolist())
         )

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
-from .._kernels.pool import default_threads, map_reduce
+from .._kernels.machine import default_threads
+from .._kernels.pool import map_reduce
 from .source import Combine, Part, Reading, Source, Tally, read_part
 
 

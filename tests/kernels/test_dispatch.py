@@ -18,9 +18,8 @@ def test_environment_variable_forces_a_set(name):
 
 
 def test_a_set_that_the_processor_lacks_is_refused():
-    missing = "avx2" if "neon" in simd.available() else "neon"
-    with pytest.raises(ValueError, match=missing):
-        simd.select(missing)
+    with pytest.raises(ValueError, match="avx1024"):
+        simd.select("avx1024")
 
 
 def test_show_config_names_the_set_and_the_threads(instruction_set, capsys):

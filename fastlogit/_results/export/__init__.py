@@ -1,0 +1,1 @@
+"""A model's predictions in other languages."""
