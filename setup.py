@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 from Cython.Build import cythonize
 from setuptools import Extension, setup
-from setuptools._distutils.ccompiler import new_compiler
 from setuptools.command.build_ext import build_ext
 
 PLATFORM = sysconfig.get_platform()
@@ -64,6 +63,8 @@ class BuildKernels(build_ext):
 
     def use_clang(self) -> None:
         """For MinGW-w64. MSVC lacks the vector extensions, and GCC misaligns AVX spills there."""
+        from distutils.ccompiler import new_compiler  # setuptools supplies it.
+
         clang = [os.environ.get("CLANG", "clang"), "--target=x86_64-w64-mingw32"]
         compiler = [*clang, "-DMS_WIN64", "-fwrapv", *os.environ.get("CFLAGS", "").split()]
         linker = [*clang, "-shared", "-fuse-ld=lld", "-static", "-s"]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import sys
+from contextlib import suppress
 from dataclasses import replace
+from io import BytesIO
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +24,7 @@ from .._data.stacks import one_against_rest
 from .._data.targets import read_weights
 from .._data.values import is_series, is_sparse
 from .._objective.batch import Batch
+from .._results.loading import load
 from .._results.model import Model
 from .._results.models import Models
 from .._results.prediction import working_terms
@@ -70,6 +73,7 @@ class LogisticRegression(Predictions, _logistic.LogisticRegression):
     column_importances_ : for each column of X, the sum of its coefficients' sizes
     """
 
+    __module__ = "fastlogit"  # Saved files name the class, so they get its public home.
     __init__ = constructor_like(_logistic.LogisticRegression)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
@@ -253,6 +257,20 @@ class LogisticRegression(Predictions, _logistic.LogisticRegression):
         coef, schema = self._coefficients()
         owners = schema.sources[schema.features]
         return np.bincount(owners, abs(coef).sum(axis=0), schema.n_columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`model_` goes as its saved file, so that skops need trust only this class."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            with suppress(TypeError):  # The file cannot hold every type of label.
+                self.model_.save(file := BytesIO())
+                state["model_"] = file.getvalue()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(state.get("model_"), bytes):
+            state = state | {"model_": load(BytesIO(state["model_"]))}
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         """Theirs depend on the solver's name."""

@@ -50,6 +50,7 @@ class LogisticRegressionCV(LogisticRegression, _logistic.LogisticRegressionCV):
     use_legacy_attributes : whether the attributes have the shapes of scikit-learn 1.9 and earlier
     """
 
+    __module__ = "fastlogit"  # Saved files name the class, so they get its public home.
     __init__ = constructor_like(_logistic.LogisticRegressionCV)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:

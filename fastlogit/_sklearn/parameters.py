@@ -61,6 +61,12 @@ def require_number(name: str, value: Any, low: float, high: float, positive: boo
         raise ValueError(f"{name} must be a number in {opening}{low}, {high}], not {value!r}.")
 
 
+def threads_of(n_jobs: Any) -> int | None:
+    if not isinstance(n_jobs, int | np.integer | None):
+        raise ValueError(f"n_jobs must be a whole number or None, not {n_jobs!r}.")
+    return int(n_jobs) if n_jobs and n_jobs > 0 else None
+
+
 def read_options(estimator: Any) -> Options:
     """Without a penalty."""
     solvers = estimator._parameter_constraints["solver"][0].options
@@ -71,11 +77,9 @@ def read_options(estimator: Any) -> Options:
     require_count("max_iter", estimator.max_iter, least=0)
     if estimator.tol is not None:
         require_number("tol", estimator.tol, 0, math.inf)
-    if not isinstance(n_jobs := estimator.n_jobs, int | np.integer | None):
-        raise ValueError(f"n_jobs must be a whole number or None, not {n_jobs!r}.")
     options = Options(
         intercept=estimator.fit_intercept,
-        threads=int(n_jobs) if n_jobs and n_jobs > 0 else None,
+        threads=threads_of(estimator.n_jobs),
         progress=bool(estimator.verbose),
         covariance=estimator.covariance,
         class_weight=estimator.class_weight,

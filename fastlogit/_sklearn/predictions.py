@@ -23,6 +23,7 @@ from .._results.prediction import (
     link,
     present,
 )
+from .parameters import threads_of
 
 
 class Predictions:
@@ -31,6 +32,7 @@ class Predictions:
     classes_: np.ndarray
     model_: Any
     multi_class: str
+    n_jobs: Any
     unseen: Any
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -96,7 +98,7 @@ class Predictions:
             predict = partial(self._apply, output=output)
             return predict_lazily(predict, X, schema, self.classes_, output)
         if result is None:
-            threads = getattr(getattr(self, "model_", None), "_threads", None)
+            threads = threads_of(self.n_jobs)
             try:
                 result = apply_coefficients(
                     schema, coef, self.intercept_, X, own, None, self.unseen, threads, lenient=True

@@ -138,14 +138,19 @@ def test_celltypist_under_the_patch():
     )
 
 
-def test_mlflow(tmp_path):
+@pytest.mark.parametrize("serialization", ["skops", "cloudpickle"])
+def test_mlflow(tmp_path, serialization):
     import mlflow
 
     X, y = draw(4, 100, 2)
-    table = pd.DataFrame({"x": X[:, 0], "kind": np.where(X[:, 1] > 0, "a", "b")})
+    table = pd.DataFrame({"x": X[:, 0], "kind": np.where(X[:, 1] > 0, "a", None)})
     estimator, folder = fastlogit.LogisticRegression().fit(table, y), str(tmp_path / "model")
     mlflow.sklearn.save_model(
-        estimator, folder, serialization_format="cloudpickle", pip_requirements=["fastlogit"]
+        estimator,
+        folder,
+        serialization_format=serialization,
+        skops_trusted_types=["fastlogit.LogisticRegression"],
+        pip_requirements=[],
     )
     loaded = mlflow.sklearn.load_model(folder)
     assert_array_equal(loaded.predict_proba(table), estimator.predict_proba(table))
