@@ -65,6 +65,7 @@ test-clients: .venv/.clients
 		-k postgres; status=$$?; pg_ctl --pgdata="$(DATABASE)" stop; exit $$status
 
 # Cross-compiles with Clang, and tests under Wine with a Windows Python and Windows wheels.
+# That Python can use pipes as its standard streams, but not files.
 WINDOWS := $(CURDIR)/build/windows
 WINDOWS_SITE := $(WINDOWS)/python/Lib/site-packages
 $(WINDOWS)/ready: | .venv/.installed
@@ -82,8 +83,8 @@ test-windows: $(WINDOWS)/ready
 		build_ext --build-lib "$(WINDOWS_SITE)" --build-temp "$(WINDOWS)/objects" \
 		--library-dirs "$(WINDOWS)/python/libs" --libraries python311
 	WINEPREFIX="$(WINDOWS)/wine" WINEDEBUG=-all WINEDLLOVERRIDES=ucrtbase=n,b \
-		wine "$(WINDOWS)/python/python.exe" -P -m pytest -o pythonpath=tests \
-		tests/kernels tests/core tests/fit $(ARGS) < /dev/null
+		bash -o pipefail -c ': | wine "$$@" 2>&1 | cat' - "$(WINDOWS)/python/python.exe" \
+		-P -m pytest -o pythonpath=tests tests/kernels tests/core tests/fit $(ARGS)
 
 ARM_CC ?= aarch64-linux-gnu-gcc
 ARM_COMPILE = $(ARM_CC) -O3 -std=gnu11 -ffp-contract=fast -Wall -Wextra -Werror -Isrc_c

@@ -1,7 +1,7 @@
 """The products of one block of rows, for every storage. Nothing here knows about a loss."""
 
 from libc.stdint cimport uintptr_t
-from libc.stdlib cimport labs
+from libc.stdlib cimport llabs
 from libc.string cimport memset
 
 from .memory cimport allocate, allocate_doubles
@@ -48,7 +48,7 @@ cdef int open_reader(
     reader.X, reader.ops, reader.products = X, ops, 2
     reader.from_rows = reader.in_place = False
     if X.n_panels == 1:
-        reader.from_rows = panel.lines > 1 and labs(panel.line_stride) < labs(panel.item_stride)
+        reader.from_rows = panel.lines > 1 and llabs(panel.line_stride) < llabs(panel.item_stride)
         reader.in_place = (
             panel.type == ops.type and not panel.swapped_size and X.centre == NULL
             and (panel.line_stride if reader.from_rows else panel.item_stride) == size
