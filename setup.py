@@ -68,7 +68,11 @@ class BuildKernels(build_ext):
         clang = [os.environ.get("CLANG", "clang"), "--target=x86_64-w64-mingw32"]
         compiler = [*clang, "-DMS_WIN64", "-fwrapv", *os.environ.get("CFLAGS", "").split()]
         linker = [*clang, "-shared", "-fuse-ld=lld", "-static-libgcc", "-s"]
-        self.compiler = new_compiler(compiler="unix", force=self.force)
+        macros, self.compiler = (
+            self.compiler.macros,
+            new_compiler(compiler="unix", force=self.force),
+        )
+        self.compiler.macros = macros
         self.compiler.set_executables(
             compiler_so=compiler, linker_so=linker + os.environ.get("LDFLAGS", "").split()
         )

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from .._data.arrays import as_numbers
 from .._data.messages import listed, require_choice
 from .._data.schema import Schema
+from .._kernels.machine import allow_late_imports
 from .._solvers.control import Iteration
 from .._solvers.strategy import SOLVERS
 from ..exceptions import ConvergenceWarning
@@ -91,6 +92,7 @@ class Options:
         return weighting == "frequencies" and self.class_weight is None
 
     def __post_init__(self) -> None:
+        allow_late_imports()
         require_choice("solver", self.solver, SOLVERS)
         require_choice("covariance", self.covariance, (None, "classical", "robust"))
         require_choice("intercept", self.intercept, (True, False))

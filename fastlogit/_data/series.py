@@ -144,7 +144,8 @@ def factorise_array(values: np.ndarray | Sequence[Any]) -> Factor:
 def _without_missing(codes: np.ndarray, values: np.ndarray, kind: str = "text") -> Factor:
     if not (missing := find_missing(values)).any():
         return Factor(codes, values.tolist(), kind)
-    places = np.append(np.where(missing, 0, np.cumsum(~missing, dtype=np.int32)), 0) - 1
+    places = np.full(len(values) + 1, -1, np.int32)
+    places[:-1][~missing] = np.arange(np.count_nonzero(~missing))
     return Factor(places[codes], values[~missing].tolist(), kind)
 
 

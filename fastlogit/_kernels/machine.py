@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,19 @@ def default_threads() -> int:
     """The CPUs, within a container's quota, OMP_NUM_THREADS and threadpoolctl's limits."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return int(min(cpus, cpu_quota(), _variable("OMP_NUM_THREADS"), _threadpoolctl_limit(cpus)))
+
+
+def allow_late_imports() -> None:
+    """SciPy loads on first use, and needs a module that will not once the main thread has ended.
+
+    That module only wants to stop its own threads at exit, and has none.
+    """
+    if getattr(threading, "_SHUTTING_DOWN", False):
+        vars(threading)["_SHUTTING_DOWN"] = False
+        try:
+            import_module("concurrent.futures.thread")
+        finally:
+            vars(threading)["_SHUTTING_DOWN"] = True
 
 
 def _variable(name: str) -> float:

@@ -246,7 +246,7 @@ class LogisticRegressionCV(LogisticRegression, _logistic.LogisticRegressionCV):
             np.full(len(self.coef_), value, float) if is_legacy else float(value)
             for value in (C, alpha, np.mean(np.take(ratios, r)))
         )
-        self.l1_ratios_ = np.array(ratios if self._has_ratios else [None])
+        self.l1_ratios_ = np.array(ratios, float) if self._has_ratios else np.array([None])
         if hasattr(self, "alphas"):  # C_ and Cs_ are then properties that read these.
             self.alpha_, self.alphas_, self._C_, self._Cs_ = alpha, strengths, C, Cs
         else:

@@ -1,5 +1,6 @@
 """Inputs on which fits tend to go silently wrong, and fits that share a process."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -170,4 +171,6 @@ print(max(abs(result / in_parent - 1) for result in results))
 
 @pytest.mark.parametrize("workers", [FORK, JOBLIB], ids=["fork", "joblib"])
 def test_fits_in_worker_processes(workers):
+    if workers == FORK and not hasattr(os, "fork"):
+        pytest.skip("Windows has no fork")
     assert float(run_python(THREADED_FIT + workers)) < 1e-7

@@ -39,6 +39,9 @@ def alarm(seconds):
     def ring(*_):
         raise Hang
 
+    if not hasattr(signal, "SIGALRM"):  # Windows has none.
+        yield
+        return
     previous = signal.signal(signal.SIGALRM, ring)
     signal.alarm(seconds)
     try:
