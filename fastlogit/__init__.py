@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from ._api.likelihood import hessian, nll, nll_and_gradient
     from ._api.many import fit_many
     from ._api.path import Path, fit_path
+    from ._api.scan import scan
     from ._api.stream import fit_stream
     from ._data.targets import Counts
     from ._results.loading import load
     from ._results.model import Model
     from ._results.models import Models
+    from ._results.scan import Scan
     from ._results.summary import Summary
     from ._sklearn.estimator import LogisticRegression as LogisticRegression
     from ._sklearn.estimator_cv import LogisticRegressionCV as LogisticRegressionCV
@@ -33,8 +35,9 @@ __version__ = "0.1.0"
 # The estimators and the patch are left out, so that a star import does not need scikit-learn.
 __all__ = [
     "ConvergenceWarning", "Counts", "CrossValidation", "Iteration", "Model", "Models", "Path",
-    "RankWarning", "SeparationWarning", "Summary", "fit", "fit_cv", "fit_many", "fit_path",
-    "fit_stream", "get_include", "hessian", "load", "nll", "nll_and_gradient", "show_config",
+    "RankWarning", "Scan", "SeparationWarning", "Summary", "fit", "fit_cv", "fit_many", "fit_path",
+    "fit_stream", "get_include", "hessian", "load", "nll", "nll_and_gradient", "scan",
+    "show_config",
 ]  # fmt: skip
 
 # Names load on first use, so a program pays only for the parts that it calls.
@@ -48,11 +51,13 @@ _HOMES = {
         "._api.likelihood": "hessian nll nll_and_gradient",
         "._api.many": "fit_many",
         "._api.path": "Path fit_path",
+        "._api.scan": "scan",
         "._api.stream": "fit_stream",
         "._data.targets": "Counts",
         "._results.loading": "load",
         "._results.model": "Model",
         "._results.models": "Models",
+        "._results.scan": "Scan",
         "._results.summary": "Summary",
         "._sklearn.estimator": "LogisticRegression",
         "._sklearn.estimator_cv": "LogisticRegressionCV",

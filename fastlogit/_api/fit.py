@@ -133,7 +133,7 @@ def fit_quietly(
     """
     penalty = penalty or problem.penalty(options)
     if options.firth:
-        _require_firth_options(problem, penalty, options)
+        require_firth_options(problem, penalty, options)
     if options.firth or (options.covariance and penalty.is_plain):
         require_room(problem.data)
     control = make_control(problem, options)
@@ -161,7 +161,7 @@ class refusing_bad_values:
             self.problem.data.refuse(self.problem.schema)
 
 
-def _require_firth_options(problem: Problem, penalty: Penalty, options: Options) -> None:
+def require_firth_options(problem: Problem, penalty: Penalty, options: Options) -> None:
     if len(problem.classes) > 2:
         raise ValueError(
             f"firth=True is for two classes, and y has {len(problem.classes)}. "

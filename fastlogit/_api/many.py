@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -10,16 +11,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core import tuning
+from .._core.solver import Solver
 from .._data.design import ColumnTransform, Design
 from .._data.messages import BadValueError, listed, warn
 from .._data.stacks import ROWS, X_ROW, Stack, read_stack
 from .._data.targets import class_totals
 from .._diagnosis.aliasing import aliased_features
+from .._kernels.loss import Meat
+from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce
 from .._objective.batch import Batch
-from .._objective.compiled import fit_ranges
 from .._objective.memory import require_memory
 from .._objective.objective import NonFiniteError, Objective, WarmStart
+from .._objective.ranges import FIGURES, RangeFits
+from .._objective.split import FIRTH_TOL, SplitEvaluator
 from .._results.models import Models
 from .._results.record import Inference
 from .._solvers.control import Control
@@ -30,7 +35,14 @@ from .._solvers.strategy import plan_run
 from .._solvers.together import finish_together
 from .._solvers.working_set import needs_working_sets
 from ..exceptions import RankWarning, SeparationWarning
-from .fit import SMALL_ENTRIES, describe_method, fit_quietly, make_control, make_model
+from .fit import (
+    SMALL_ENTRIES,
+    describe_method,
+    fit_quietly,
+    make_control,
+    make_model,
+    require_firth_options,
+)
 from .identification import hide_unidentified
 from .options import Options
 from .problem import Problem
@@ -38,7 +50,8 @@ from .progress import progress_bar
 from .reporting import advising_on_missing
 
 MOST_TOGETHER = 256  # Scores for each row in a shared read.
-RUN_TIME = 1e6  # Nominal nanoseconds of iterations that one task takes on.
+RUN_TIME, LONGEST_RUN = 1e6, 1e8  # Nominal nanoseconds of iterations that one task takes on.
+RUNS_PER_THREAD = 12
 
 _Columns = tuple[Design, ColumnTransform | None, bool]  # And whether float32 has their range.
 
@@ -95,10 +108,13 @@ class _Job:
         self.empty = empty = Batch(stack.design.take(np.s_[:0]), totals, nothing, offset=offset)
         self.layout = Problem(empty, stack.schema, stack.classes, None)
         self.penalty = self.layout.penalty(options.but(standardize=False))
+        if options.firth:
+            require_firth_options(self.layout, self.penalty, options)
+        self.has_errors = options.covariance is not None and self.penalty.is_plain
         self.shape = empty.shape.but(entries=stack.design.entries_per_row)
         count = len(stack.places)
         require_memory(
-            32.0 * count * self.shape.n_params ** (2 if options.covariance else 1),
+            32.0 * count * self.shape.n_params ** (2 if self.has_errors else 1),
             f"The result for {count:,} models",
             "Fit them in parts.",
         )
@@ -120,9 +136,7 @@ class _Job:
         fixed, with_one = (self.shape.but(rows=rows).newton_time() for rows in (0, 1))
         times = 2 * (fixed + (with_one - fixed) * stack.places[:, ROWS])
         is_small = times < 4 * tuning.SMALL
-        is_plain = not (options.covariance or options.firth or options.callback)
-        is_plain &= not options.standardize and options.class_weight is None
-        if options.solver == "auto" and options.start is None and is_plain:
+        if self._can_compile():
             small = np.flatnonzero(pending & is_small)
             pending[small] = self._fit_compiled(small, times[small])
         is_shared = stack.groups is None and not stack.places[:, X_ROW].any()
@@ -139,33 +153,56 @@ class _Job:
         hide_unidentified(self.models, stack, self.penalty, self._problem)
         return self.models
 
+    def _can_compile(self) -> bool:
+        options = self.options
+        is_alike = not options.standardize and options.class_weight is None
+        has_clusters = self.has_errors and self.stack.clusters is not None
+        return is_alike and options.solver == "auto" and not (options.callback or has_clusters)
+
     def _fit_compiled(self, indices: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Returns which of them need a closer look."""
-        stack, options, places = self.stack, self.options, self.stack.places[indices]
+        stack, options, models, layout = self.stack, self.options, self.models, self.layout
         arrays = stack.design, stack.labels, stack.shares, stack.weights, stack.offset
-        polish_rows = int(SMALL_ENTRIES / max(self.shape.dense + self.shape.entries, 1))
-        tol = -1 if options.tol is None else options.tol
+        polish_rows = SMALL_ENTRIES / max(self.shape.dense + self.shape.entries, 1)
+        polish_rows = sys.maxsize if self.has_errors else int(polish_rows)
+        tol = FIRTH_TOL if options.firth else -1 if options.tol is None else options.tol
+        start, meat = layout.start(options.start, self.penalty), Meat.NO_MEAT
+        if options.covariance == "robust":
+            meat = Meat.BY_CASE if stack.weighting == "frequencies" else Meat.BY_ROW
+        if self.has_errors:
+            models.reserve_errors(options.covariance, stack.weighting == "sample")
 
-        def fit_run(run: slice) -> list[tuple[np.ndarray, np.ndarray]]:
-            # Each thread's solver has class weights of its own, which it fills for each model.
-            empty = self.empty.changed(class_weights=np.ones(len(stack.classes)))
-            objective = Objective(empty, self.penalty)
-            use_newton(objective, solver := make_solver(objective, Control(0, options.max_iter)))
-            thetas, figures = fit_ranges(solver, *arrays, places[run], tol, polish_rows)
-            self.advance(int(np.isfinite(figures[:, 0]).sum()))
-            return [(thetas, figures)]
+        def fit_run(run: np.ndarray) -> list[np.ndarray]:
+            fits = RangeFits(self._solver(), tol, polish_rows, start, self.has_errors, meat)
+            thetas, figures, covariances = fits.fit(*arrays, stack.places[run])
+            converged = np.isfinite(figures[:, 0])
+            own: Any = slice(None) if converged.all() else converged
+            terms = layout.coefficients(thetas[own].swapaxes(0, 1), self.penalty, options)
+            if covariances is not None:
+                by_class = covariances[own].transpose(0, 2, 1, 4, 3)
+                covariances = layout.covariance_of_terms(by_class, self.penalty, models._method)
+            named = dict(zip(FIGURES, figures[own].T, strict=True))
+            models.put_converged(run[own], *terms, named, covariances)
+            self.advance(int(converged.sum()))
+            return [~converged]
 
-        ends = np.flatnonzero(np.diff(times.cumsum() // RUN_TIME)) + 1
-        runs = list(map(slice, [0, *ends.tolist()], [*ends.tolist(), None]))
-        thetas, figures = map(
-            np.concatenate, zip(*map_reduce(fit_run, runs, options.threads), strict=True)
-        )
-        converged = np.isfinite(figures[:, 0])
-        coef, intercept = self.layout.coefficients(
-            thetas[converged].swapaxes(0, 1), self.penalty, options
-        )
-        self.models.put_converged(indices[converged], coef, intercept, figures[converged])
-        return ~converged
+        # Long runs spare the interpreter's lock, and a few for each thread share the work evenly.
+        threads = options.threads or default_threads()
+        time = min(max(times.sum() / (RUNS_PER_THREAD * threads), RUN_TIME), LONGEST_RUN)
+        runs = np.split(indices, np.flatnonzero(np.diff(times.cumsum() // time)) + 1)
+        return np.concatenate(map_reduce(fit_run, runs, options.threads))
+
+    def _solver(self) -> Solver:
+        """Each thread's has class weights of its own, which it fills for each model."""
+        empty = self.empty.changed(class_weights=np.ones(len(self.stack.classes)))
+        objective, max_iter = Objective(empty, self.penalty), self.options.max_iter
+        if not self.options.firth:
+            use_newton(objective, solver := make_solver(objective, Control(0, max_iter)))
+            return solver
+        evaluator = SplitEvaluator(self.penalty.n_features, has_firth=True)
+        solver = Solver(objective.loss, self.penalty, evaluator, FIRTH_TOL, max_iter)
+        solver.use_scoring()
+        return solver
 
     def _problem(self, index: int, columns: _Columns | None = None) -> Problem | None:
         """None for a model with one class, which is then complete."""

@@ -191,19 +191,28 @@ class Problem:
         whole: np.ndarray = np.zeros((free.size, free.size))
         whole[np.ix_(free.ravel(), free.ravel())] = estimated
         whole = whole.reshape(free.shape * 2)
-        terms = np.append(0, self.schema.to_features(np.arange(1, free.shape[1])))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for axis in (1, 3):
+                whole = self.untransform(whole.swapaxes(0, axis)).swapaxes(0, axis)
+            whole = self.covariance_of_terms(whole, penalty, fit)
+            return (whole + whole.T) / 2
+
+    def covariance_of_terms(
+        self, whole: np.ndarray, penalty: Penalty, fit: Inference
+    ) -> np.ndarray:
+        """From (..., classes, features, classes, features), for X in its own units."""
+        terms = np.append(0, self.schema.to_features(np.arange(1, penalty.n_features)))
         fixed = ~penalty.is_movable().T[:, terms] | (
             False if fit.limits is None else fit.limits != 0
         )
         with np.errstate(over="ignore", invalid="ignore"):
-            for axis in (1, 3):
-                whole = self.untransform(whole.swapaxes(0, axis))[terms].swapaxes(0, axis)
-                if len(free) > 1:
+            for axis in (-3, -1):
+                whole = whole.take(terms, axis) if self.schema.levels else whole
+                if penalty.n_scores > 1:
                     reference = -1 if fit.reference is None else fit.reference
                     whole, fixed[reference] = whole - whole.take([reference], axis - 1), True
-            whole = whole.reshape(fixed.size, fixed.size)
-            whole = (whole + whole.T) / 2
-        whole[fixed.ravel()] = whole[:, fixed.ravel()] = np.nan
+        whole = whole.reshape(*whole.shape[:-4], fixed.size, fixed.size)
+        whole[..., fixed.ravel(), :] = whole[..., fixed.ravel()] = np.nan
         return whole
 
     def limits(self, separation: Separation, reference: int | None) -> np.ndarray:

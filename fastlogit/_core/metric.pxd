@@ -47,6 +47,11 @@ cdef class Dense(Coordinates):
     cdef void add_solution(self, const double *vector, double *out) noexcept nogil
 
 
+cdef void unpack_pairs(
+    const double *pairs, Py_ssize_t size, Py_ssize_t n_scores, double *matrix
+) noexcept nogil
+
+
 cdef inline double damped(
     Penalty penalty, Py_ssize_t i, double curvature, double slope, double value
 ) noexcept nogil:

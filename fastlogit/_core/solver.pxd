@@ -46,6 +46,8 @@ cdef class Solver(Buffers):
     cdef public double tol, looseness, review_at
     cdef public Py_ssize_t max_iter
     cdef public bint polishes, proves, proves_itself, is_watched, may_separate, wants_metric
+    cdef public bint keeps_start, keeps_hessian
+    cdef bint is_scoring
     cdef double *slack  # Infinite for the coefficients that a proof will correct, else zero.
 
     # Where it is.

@@ -24,6 +24,7 @@ from .penalty cimport is_pinned, is_unpenalised
 
 from . import tuning
 from .directions import Newton
+from .lbfgs import LBFGS
 from .orthant import Orthant
 from .proximal import Proximal
 
@@ -33,10 +34,12 @@ cdef enum:
     MAX_STALLS = 3
     FLOAT32_TRIALS = 8  # A longer line search may be following rounding.
     REFINING_PRODUCTS = 60  # For a proof whose Hessian has lost its digits.
+    SCORING_PAIRS = 24
 
 cdef double LEAST_TOL = 1e-14  # The objective itself has no more digits.
 cdef double POLISHED = 1e-18  # The relative distance that leaves 8 digits in the coefficients.
 cdef double LEAST_ROUGH = 1e-5  # Of the null model's loss.
+cdef double SETTLED = 1e-3  # A step that gains less barely changes the information.
 cdef double FLOAT32_NOISE = 1e-6
 cdef double FLOAT64_NOISE = 1e-14
 
@@ -74,6 +77,8 @@ cdef double dot_slice(void *vectors, Py_ssize_t start, Py_ssize_t stop) noexcept
 cdef class Solver(Buffers):
     """Attributes that its driver may set:
 
+    keeps_hessian : Newton's metric must be the Hessian at the last point, and not an earlier one
+    keeps_start : never try the null model in place of the start
     polishes : go on to 8 digits in the coefficients
     proves : without this it stops on its estimate, for a start or where there is no convexity
     proves_itself : with its own evaluator and metric, and so never asks for a `PROOF`
@@ -129,6 +134,15 @@ cdef class Solver(Buffers):
         self.review_at = INFINITY
         if self.phase == STEP:
             self.ask_again()
+
+    def use_scoring(self):
+        """For Firth's objective, which is not convex, and whose Hessian is only the information.
+
+        Fisher's scoring steps, which L-BFGS corrects once the scores have settled.
+        """
+        self.use_newton()
+        self.direction = LBFGS(self.penalty, SCORING_PAIRS)
+        self.is_scoring, self.keeps_start, self.proves, self.may_separate = True, True, False, False
 
     def will_correct(self, features):
         """Says which features a proof will correct, if it does not correct all."""
@@ -238,7 +252,8 @@ cdef class Solver(Buffers):
     cdef int ask(self, Phase phase) noexcept nogil:
         """For the sums at `trial`."""
         self.phase, self.sums = phase, no_sums()
-        self.sums.hessian = self.pairs
+        cdef bint has_settled = self.is_scoring and phase == AT_TRIAL and self.estimate <= SETTLED
+        self.sums.hessian = NULL if has_settled else self.pairs
         return GO_ON
 
     cdef int ask_again(self) noexcept nogil:
@@ -277,7 +292,8 @@ cdef class Solver(Buffers):
             self.evaluator.use_float32 = False
             return self.ask(self.phase)
         if self.phase == AT_START and not (
-            is_finite and trial.loss > 0 and trial.value <= 1.001 * self.loss.entropy()
+            is_finite and trial.loss > 0
+            and (self.keeps_start or trial.value <= 1.001 * self.loss.entropy())
         ):
             self.point, self.trial, self.has_start = self.trial, self.point, is_finite
             write_null(self.loss, self.penalty, self.trial.theta)
@@ -309,6 +325,7 @@ cdef class Solver(Buffers):
         self.has_previous, self.gap = has_previous, self.point.value - self.lower_bound
         if self.sums.hessian:
             (<Dense>self.metric).assemble(self.pairs, self.point.gradient, self.point.value)
+            self.has_previous &= not self.is_scoring  # L-BFGS's pairs were for the last metric.
         elif self.wants_metric:
             self.wants_metric = False
             return METRIC
@@ -460,7 +477,7 @@ cdef class Solver(Buffers):
             self.fruitless, self.least_estimate = 0, INFINITY
             if self.has_previous or self.wants_metric or not self.estimate < INFINITY:
                 return self.ask_again()  # With nothing remembered.
-        if self.is_null and self.penalty.is_smooth:
+        if self.is_null and self.penalty.is_smooth and not self.is_scoring:
             stretch = self.loss.first_stretch(self.estimate, value)
             for i in range(n):
                 step[i] *= stretch
@@ -469,7 +486,7 @@ cdef class Solver(Buffers):
                   FLOAT32_NOISE if self.point.is_float32 else FLOAT64_NOISE)
         self.ask_along()
         # Newton's steps shrink quadratically, so after a short one the Hessian is nearly final.
-        if self.proves_itself and self.rate < 0.01 and (
+        if self.proves_itself and not self.keeps_hessian and self.rate < 0.01 and (
             self.estimate <= self.tuning.HESSIAN_REUSE * value
         ):
             self.sums.hessian = NULL

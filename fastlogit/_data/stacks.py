@@ -100,6 +100,8 @@ def read_stack(X: Any, per_row: PerRow, missing: str, reference: Any, threads: i
     if set(stacked.values()) - {1, total}:
         raise ValueError(f"The leading axes give different numbers of models: {stacked}.")
     is_bad = reduce(np.logical_or, (bad.reshape(-1, n) for bad in bad_rows), np.zeros((1, n), bool))
+    if stack.weights is not None:  # A row of zero weight may hold anything.
+        is_bad = is_bad & (stack.weights.reshape(-1, n) > 0)
     n_bad = np.broadcast_to(is_bad.sum(axis=1), total)
     stack.is_invalid, stack.n_dropped = (n_bad > 0) & (not dropping), n_bad * dropping
     if dropping and bad_rows:  # The models differ in their rows, so those lose their weight.
@@ -137,10 +139,6 @@ def _read_flat(
         bad_rows.append(bad)
         return rows_of(values, _stand_ins(bad))
 
-    if dropping and (bad := design.rows_with(schema.missing_levels)).any():
-        bad_rows.append(bad)
-        design, schema = without_unused_levels(design.take(_stand_ins(bad)), schema)
-    review_columns(schema, n)
     y, (name, weights), offset = per_row["y"], given_weights(per_row), per_row["offset"]
     y_count, y = (None, y) if isinstance(y, Counts) else _flatten(y, "y", n)
     target = read_target(quarantined(y), None, n * (y_count or 1), y_count or 1)
@@ -149,7 +147,16 @@ def _read_flat(
     weight_count, weights = _flatten(
         None if weights is None else as_numbers(weights, name), name, n
     )
-    weights = read_weights(quarantined(weights), n * (weight_count or 1), name)
+    if has_rows(weights) and (bad := _find_bad(weights, dropping)) is not None:
+        bad_rows.append(bad)
+        weights = np.where(bad, 1, np.ravel(weights))  # Not zero, which would excuse the row.
+    weights = read_weights(weights, n * (weight_count or 1), name)
+    has_padding = weights is not None and not weights.all()
+    levels = schema.missing_levels if dropping else []
+    if (dropping or has_padding) and (bad := design.rows_with(levels)).any():
+        bad_rows.append(bad)
+        design, schema = without_unused_levels(design.take(_stand_ins(bad)), schema)
+    review_columns(schema, n)
     if trials is not None:
         weights = trials if weights is None else (weights.reshape(-1, n) * trials).ravel()
     n_scores, offset_count = 1 if len(classes) <= 2 else len(classes), None
@@ -179,6 +186,9 @@ def _split(
     bad_rows: list[np.ndarray],
     threads: int | None,
 ) -> None:
+    stack.groups, stack.is_invalid = groups, np.zeros(len(groups), bool)
+    for bad in bad_rows:
+        stack.is_invalid[codes[bad if stack.weights is None else bad & (stack.weights > 0)]] = True
     if (order := order_by_group(codes)) is not None:
         stack.design = stack.design.take(order, threads)
         for name in ("labels", "shares", "weights", "offset"):
@@ -187,10 +197,7 @@ def _split(
         stack.clusters = stack.clusters and (stack.clusters[0], stack.clusters[1][order])
     firsts = sizes.cumsum() - sizes
     stack.places = np.column_stack([firsts, sizes, firsts, firsts, firsts]).astype(np.intp)
-    stack.groups, stack.is_invalid = groups, np.zeros(len(groups), bool)
     stack.n_dropped = np.zeros(len(groups), int)
-    for bad in bad_rows:
-        stack.is_invalid[codes[bad]] = True
 
 
 def _flatten(values: Any, name: str, n: int, tail: tuple[int, ...] = ()) -> tuple[int | None, Any]:

@@ -6,21 +6,17 @@ import math
 
 import numpy as np
 
-from .._core.lbfgs import LBFGS
-from .._core.metric import Dense
 from .._core.solver import Event, Status
 from .._diagnosis.aliasing import aliased_features
-from .._kernels.predict import Output
+from .._kernels.leverage import firth_slopes
+from .._kernels.pool import map_reduce, shard_rows
 from .._objective.batch import Batch, weighted_gram
 from .._objective.evaluation import EXACT_HESSIAN, Evaluation
 from .._objective.objective import NonFiniteError, Objective
 from .._solvers.control import Control, Iteration, Solution
 from .._solvers.driver import STATUSES, make_solver
 from .information import Information, submatrix
-from .scores import weights_of
 
-PAIRS = 24
-SETTLED = 1e-3  # A step that gains less moves the scores too little to change the information.
 MARGIN = 10  # With no convexity there is no proof, so it stops on this many times its estimate.
 
 
@@ -50,7 +46,7 @@ class FirthObjective(Objective):
 
     def answer(self, theta: np.ndarray, *_: object) -> Evaluation:
         """Its Hessian leaves out how the leverages change, which keeps it positive definite."""
-        self.last = sums = self._read(theta, None, EXACT_HESSIAN)
+        sums = self._read(theta, None, EXACT_HESSIAN)
         information = self.information(sums.hessian)
         if information.is_singular:
             sums.loss = math.inf
@@ -58,34 +54,26 @@ class FirthObjective(Objective):
         root = np.zeros((len(theta), len(information.factor)))
         root[self.free] = information.inverse_root()
         self.n_passes += 1
-        extra = self.data.reduce(_pseudo_observations, theta, root)
-        extra.loss = (self.ceiling - information.log_determinant) / 2
-        sums += extra
+        sums.gradient += self.data.reduce(_penalty_gradient, theta, root)
+        sums.loss += (self.ceiling - information.log_determinant) / 2
         return sums
 
 
 def solve_firth(
     plain: Objective, start: np.ndarray | None, control: Control, scales: np.ndarray
 ) -> Solution:
-    """Scoring steps, which L-BFGS corrects once the scores have settled.
-
-    Aliased features are pinned in `plain.penalty`. Values are for X without its `scales`.
-    """
+    """Aliased features are pinned in `plain.penalty`. Values are for X without its `scales`."""
     aliased, _ = aliased_features(plain.data, plain.penalty)
     penalty = plain.penalty = plain.penalty.pin(aliased)
     objective = FirthObjective(plain)
     shift = float(np.log(scales[objective.free]).sum()) - objective.ceiling / 2
     solver, status = make_solver(objective, control), None
-    solver.proves = solver.may_separate = False
-    solver.tol, solver.wants_metric, solver.is_watched = control.tol / MARGIN, True, True
+    solver.use_scoring()
+    solver.tol, solver.is_watched, solver.keeps_start = control.tol / MARGIN, True, False
     solver.start(None if start is None else penalty.project(start))
-    while status is None and (event := solver.run()) != Event.DONE:
-        if event == Event.METRIC:
-            solver.use(Dense(penalty).load(objective.last.hessian), LBFGS(penalty, PAIRS))
-            continue
+    while status is None and solver.run() != Event.DONE:
         value, estimate, n_passes = solver.history(solver.n_iter - 1)[0]
         control.history.append(Iteration(value + shift, estimate, n_passes))
-        solver.wants_metric = estimate > SETTLED
         if control.callback is not None and control.callback(control.history[-1], solver.theta):
             status = "stopped"
     if solver.status == Status.NOT_FINITE:  # X is finite, or there would be no objective.
@@ -100,14 +88,13 @@ def _gram(batch: Batch) -> np.ndarray:
     return weighted_gram(batch.design, batch.weights, False, batch.threads)
 
 
-def _pseudo_observations(batch: Batch, theta: np.ndarray, root: np.ndarray) -> Evaluation:
-    """The penalty's gradient is that of one more case for each unit of leverage, half a success."""
-    leverages = np.array(weights_of(batch))
-    for rows in batch.design.chunks(root.shape[1]):
-        part = batch.take(rows)
-        whitened, _ = part.design.apply(root, threads=batch.threads)
-        fitted, _ = part.design.apply(theta, Output.PROBABILITIES, part.offset, batch.threads)
-        leverages[rows] *= fitted[:, 0] * fitted[:, 1] * np.einsum("ij,ij->i", whitened, whitened)
-    halves = np.full((len(leverages), 1), 0.5)
-    pseudo = batch.changed(labels=None, shares=halves, weights=leverages)
-    return pseudo.evaluate(theta, None, EXACT_HESSIAN, False)
+def _penalty_gradient(batch: Batch, theta: np.ndarray, root: np.ndarray) -> np.ndarray:
+    def read_shard(rows: tuple[int, int]) -> np.ndarray:
+        gradient = np.zeros(theta.shape)
+        if root.size:
+            firth_slopes(batch, *rows, theta, root, gradient)
+        return gradient
+
+    shape = batch.shape
+    shards = shard_rows(shape.rows, shape.but(n_scores=len(root)).pass_time(False), len(root))
+    return map_reduce(read_shard, shards, batch.threads)

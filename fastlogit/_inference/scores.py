@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 
 import numpy as np
 
 from .._data.design import Design, Sparse
+from .._kernels.loss import Meat
 from .._kernels.predict import Output
 from .._objective.batch import Batch, weighted_gram
 from .._objective.memory import require_memory
@@ -15,22 +15,9 @@ from .._objective.memory import require_memory
 
 def row_meat(batch: Batch, theta: np.ndarray, as_clusters: bool) -> np.ndarray:
     """Σ weight · score scoreᵀ, laid out as a Hessian. A row that is a cluster has weight²."""
-    size = batch.shape.n_features
-    meat = np.zeros((batch.shape.pairs, size, size))
-    for rows in batch.design.chunks(2 * batch.n_scores):
-        part = batch.take(rows)
-        residuals, weights = _residuals(part, theta), weights_of(part)
-        for total, (k, other) in zip(
-            meat, combinations_with_replacement(range(batch.n_scores), 2), strict=True
-        ):
-            products = residuals[:, k] * residuals[:, other]
-            if as_clusters:
-                products *= weights
-            elif part.shares is not None:  # The trials of a row also differ among themselves.
-                products += (
-                    (weights > 1) * part.shares[:, k] * ((k == other) - part.shares[:, other])
-                )
-            total += weighted_gram(part.design, weights * products, False, batch.threads)
+    size, kind = batch.shape.n_features, Meat.BY_ROW if as_clusters else Meat.BY_CASE
+    meat = np.empty((batch.shape.pairs, size, size))
+    batch.read(batch.threads, False, theta, hessian=meat, meat=kind)
     return meat
 
 

@@ -117,6 +117,21 @@ cdef double factorise(
     return smallest
 
 
+cdef void invert(const double *U, Py_ssize_t n, double *root) noexcept nogil:
+    """The inverse of a small factor, whose product with its own transpose is A's inverse."""
+    cdef Py_ssize_t i, j, k
+    cdef double *line
+    memset(root, 0, n * n * sizeof(double))
+    for i in range(n - 1, -1, -1):
+        line = root + i * n
+        line[i] = 1
+        for k in range(i + 1, n):
+            for j in range(k, n):
+                line[j] -= U[i * n + k] * root[k * n + j]
+        for j in range(i, n):
+            line[j] *= U[i * n + i]
+
+
 cdef void delete_row(double *U, Py_ssize_t n, Py_ssize_t row) noexcept nogil:
     """Makes U the factor of the matrix without that row and column, by Givens rotations."""
     cdef double *lost = U + row * n

@@ -20,6 +20,10 @@ cdef struct Survey:
     float *importance  # (n_scores, rows) if `by_class`, else summed over classes.
     bint by_class
 
+cpdef enum Meat:
+    # In place of the Hessian, Σ score scoreᵀ: over the cases that the weights count, or the rows.
+    NO_MEAT, BY_CASE, BY_ROW
+
 cdef struct Pass:
     Scratch *scratch
     Reader reader
@@ -29,6 +33,7 @@ cdef struct Pass:
     Totals gradient, product, first, diagonal
     char *spare  # Like the scores: for their changes, and then for whatever needs room.
     bint is_interruptible
+    Meat meat
 
 
 cdef int open_pass(

@@ -20,7 +20,7 @@ from .reader cimport (
     read_block,
     write_scores,
 )
-from .simd cimport FL_INT32, fl_primitives, fl_shift, fl_source, load_doubles
+from .simd cimport FL_INT32, fl_primitives, fl_shift, fl_source, load_doubles, padded
 
 ctypedef fused real:
     float
@@ -91,16 +91,40 @@ cdef void survey_block(Pass *work, const Survey *survey) noexcept nogil:
         record_importance(reader, <double *>work.spare, <double *>curvature, n_scores, survey)
 
 
+cdef void write_meat(Pass *work, Py_ssize_t k, Py_ssize_t other) noexcept nogil:
+    """Each row's factor for this pair of classes. It is float64, and residuals have the weights."""
+    cdef const fl_block *block = work.blocks
+    cdef const double *weights = <const double *>block.weights
+    cdef const double *first = <const double *>block.residuals + k * block.ld
+    cdef const double *second = <const double *>block.residuals + other * block.ld
+    cdef const double *shares = <const double *>block.targets
+    cdef double *out = <double *>work.spare
+    cdef Py_ssize_t r
+    for r in range(padded(block.rows)):
+        out[r] = first[r] * second[r]
+    for r in range(block.rows if work.meat == BY_CASE else 0):
+        out[r] /= weights[r] if weights[r] else 1
+        if block.has_shares and weights[r] > 1:  # The trials of a row also differ among themselves.
+            out[r] += weights[r] * shares[k * block.ld + r] * (
+                (k == other) - shares[other * block.ld + r]
+            )
+
+
 cdef int add_hessian(Pass *work, double *hessian) except -1 nogil:
     cdef Reader *reader = &work.reader
     cdef Py_ssize_t size = 1 + reader.X.columns, line = reader.ld * reader.ops.item_size, k, other
     cdef double flops = flops_per_row(reader.X, 1) * (1 + reader.X.dense + reader.X.entries_per_row)
+    cdef char *factors
     for k in range(work.blocks.classes):
-        add_gram(reader, <char *>work.blocks.curvature + k * line, hessian)
-        hessian += size * size
-        for other in range(k + 1, work.blocks.classes):
-            reader.ops.cross_curvature(work.blocks, k, other, work.spare)
-            add_gram(reader, work.spare, hessian)
+        for other in range(k, work.blocks.classes):
+            factors = work.spare
+            if work.meat != NO_MEAT:
+                write_meat(work, k, other)
+            elif other == k:
+                factors = <char *>work.blocks.curvature + k * line
+            else:
+                reader.ops.cross_curvature(work.blocks, k, other, work.spare)
+            add_gram(reader, factors, hessian)
             hessian += size * size
         account(flops * reader.rows * (work.blocks.classes - k))
     return 0

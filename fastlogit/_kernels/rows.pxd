@@ -1,4 +1,4 @@
-from .loss cimport Pass, Response, Survey
+from .loss cimport Meat, Pass, Response, Survey
 from .memory cimport Scratch
 from .storage cimport Matrix, Storage
 from .sums cimport Query, Sums
@@ -11,6 +11,7 @@ cdef struct Reading:
     int threads
     bint use_float32
     const Survey *survey
+    Meat meat
     Scratch scratch
     Pass work  # For a read of one shard.
     int work_kind  # What `work` was opened for, or 0.

@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from .linalg cimport add_scaled
-from .loss cimport accumulate, open_pass
+from .loss cimport NO_MEAT, accumulate, open_pass
 from .memory cimport allocate, allocate_doubles, buffer_of, doubles, open_scratch, release
 from .pool cimport MAX_THREADS, count_shards, share_out, usable_threads
 from .simd cimport padded
@@ -74,6 +74,7 @@ cdef int read_shard(void *argument, Py_ssize_t shard) except -1 nogil:
     try:
         open_pass(&work, &scratch, r.X, r.y, r.models, stop - start, r.use_float32,
                   sums.hessian != NULL)
+        work.meat = r.meat
         accumulate(&work, r.y, start, stop, r.query, &sums, r.survey)
     finally:
         release(&scratch)
@@ -107,6 +108,7 @@ cdef int read_whole(Reading *r, Sums *sums) except -1 nogil:
                   sums.hessian != NULL)
         r.work_kind = kind
     clear(r, sums)
+    r.work.meat = r.meat
     return accumulate(&r.work, r.y, r.start, r.stop, r.query, sums, r.survey)
 
 
@@ -176,15 +178,17 @@ cdef class Rows:
     def read(
         self, threads, bint use_float32, theta not None, step=None, double limit=INFINITY,
         gradient=None, product=None, first=None, diagonal=None, hessian=None, survey=None,
+        Meat meat=NO_MEAT,
     ):
         """Fills the given arrays, and returns (loss, divergence, movement).
 
-        `survey` is (scale, norms, importance).
+        `survey` is (scale, norms, importance). `meat` takes the Hessian's place, in float64.
         """
         cdef const Matrix *X = &self.design.matrix
         cdef Reading reading
         open_reading(&reading, X, &self.response)
-        reading.threads, reading.use_float32 = threads or 0, use_float32
+        reading.threads, reading.meat = threads or 0, meat
+        reading.use_float32 = use_float32 and meat == NO_MEAT
         cdef Py_ssize_t size = array_size(&reading, 0)
         cdef Query query = Query(doubles(theta, size), doubles(step, size), limit)
         cdef Sums sums = Sums(

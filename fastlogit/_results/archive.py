@@ -18,7 +18,7 @@ from uuid import UUID, uuid4
 import numpy as np
 
 from .._data.schema import Schema
-from .record import Inference, Unidentified
+from .record import Errors, Inference, Unidentified
 
 VERSION = 3
 DOCUMENT = "fastlogit.json"
@@ -106,7 +106,7 @@ TYPES: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    if isinstance(value, Schema | Inference | Unidentified):
+    if isinstance(value, Schema | Inference | Unidentified | Errors):
         value = describe(value) if isinstance(value, Schema) else value._asdict()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         arrays.append(value)

@@ -18,7 +18,7 @@ from .archive import VERSION, File, require_binary
 from .members import Member, Reader
 from .model import Model
 from .models import Models
-from .record import Inference, Unidentified
+from .record import Errors, Inference, Unidentified
 
 Content = dict[str, Any]
 Layout = dict[str, tuple[str, tuple[int, ...]]]  # The kinds of dtype and the shape of each array.
@@ -81,6 +81,7 @@ def _restore_models(content: Content) -> Models:
     unidentified = _restore_unidentified(content, schema, (count, *shape))
     method = _restore_inference(content.pop("method"), shape)
     records = {i: _restore_inference(each, shape) for i, each in content.pop("records").items()}
+    errors = _restore_errors(content.pop("errors", None), count, shape)
     each = {"status": "U", "groups": LABELS, "objective": "f", "gap": "f"}
     each |= dict.fromkeys(["n_iter", "n_passes", "n_dropped"], "i")
     layout: Layout = {name: (kinds, (count,)) for name, kinds in each.items()}
@@ -91,7 +92,7 @@ def _restore_models(content: Content) -> Models:
     totals, names = content.pop("totals"), content.pop("group_names", ())
     return Models(
         **older | content, _schema=schema, _method=method, _totals=totals, _records=records,
-        _unidentified=unidentified, _group_names=names,
+        _unidentified=unidentified, _errors=errors, _group_names=names,
     )  # fmt: skip
 
 
@@ -118,6 +119,12 @@ def _restore_inference(content: Content, shape: tuple[int, int]) -> Inference:
     terms = shape[0], 1 + shape[1]
     layout: Layout = {"covariance": ("f", (math.prod(terms),) * 2), "limits": ("i", terms)}
     return Inference(**_with_arrays(content, layout))
+
+
+def _restore_errors(content: Content | None, count: int, shape: tuple[int, int]) -> Errors | None:
+    layout: Layout = dict.fromkeys(Errors._fields, ("fi", (count,)))
+    layout["covariance"] = "f", (count, *[shape[0] * (1 + shape[1])] * 2)
+    return None if content is None else Errors(**_with_arrays(content, layout))
 
 
 def _restore_unidentified(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -23,7 +23,8 @@ from .._objective.memory import require_memory
 from .._solvers.control import Iteration
 from .model import Model
 from .prediction import NEEDS_OFFSET, Unseen, link, read_rows, report_absent, working_terms
-from .record import Inference, Unidentified
+from .record import Errors, Inference, Unidentified
+from .summary import two_sided
 
 if TYPE_CHECKING:
     from .archive import File
@@ -61,6 +62,7 @@ class Models(Sequence[Model]):
     _records: dict[int, Inference]
     n_dropped: np.ndarray
     _unidentified: Unidentified | None = None
+    _errors: Errors | None = None
     _group_names: tuple[str, ...] = ()  # Where each group is a tuple of several columns' values.
 
     @classmethod
@@ -93,23 +95,37 @@ class Models(Sequence[Model]):
         self._unidentified = Unidentified(terms, is_absent)
         self.intercept[is_unknown[:, 0]] = np.nan
         self.coef.swapaxes(1, 2)[is_unknown[:, 1:]] = np.nan
-        for index, record in self._records.items():
-            if record.covariance is not None:
+        for index in np.flatnonzero(is_unknown.any(axis=1)).tolist():
+            if (covariance := self._record(index).covariance) is not None:
                 hidden = np.tile(is_unknown[index], self.coef.shape[1])
-                record.covariance[hidden] = record.covariance[:, hidden] = np.nan
+                covariance[hidden] = covariance[:, hidden] = np.nan
+
+    def reserve_errors(self, kind: str | None, is_sample: bool) -> None:
+        count, size = len(self), self.intercept.shape[1] * (1 + self._schema.n_features)
+        sampled = np.zeros(count, int) if is_sample else None
+        # Models that are not converged here have records of their own, or are NaN throughout.
+        self._errors = Errors(np.zeros((count, size, size)), *np.full((2, count), np.nan), sampled)
+        self._method = self._method._replace(errors=kind)
 
     def put_converged(
-        self, indices: np.ndarray, coef: np.ndarray, intercept: np.ndarray, figures: np.ndarray
+        self,
+        indices: np.ndarray,
+        coef: np.ndarray,
+        intercept: np.ndarray,
+        figures: Mapping[str, np.ndarray],
+        covariances: np.ndarray | None = None,
     ) -> None:
-        """`figures` has the columns objective, gap, iterations, passes, weight and loglik."""
-        self.coef[indices], self.intercept[indices], self.status[indices] = (
-            coef,
-            intercept,
-            "converged",
-        )
-        self.objective[indices], self.gap[indices] = figures.T[:2]
-        self.n_iter[indices], self.n_passes[indices] = figures.T[2:4]
-        self._totals[indices] = figures[:, 4:]
+        self.coef[indices], self.intercept[indices] = coef, intercept
+        self.status[indices] = "converged"
+        for name in ("objective", "gap", "n_iter", "n_passes"):
+            getattr(self, name)[indices] = figures[name]
+        self._totals[indices, 0], self._totals[indices, 1] = figures["weight"], figures["loglik"]
+        if (errors := self._errors) is not None:
+            errors.covariance[indices] = covariances
+            errors.loglik_null[indices] = figures["loglik_null"]
+            errors.loglik_saturated[indices] = figures["loglik_saturated"]
+            if errors.n_sampled is not None:
+                errors.n_sampled[indices] = figures["n_rows"]
 
     def put_one_class(self, index: int, class_weights: np.ndarray) -> None:
         self.status[index] = "one_class"
@@ -125,16 +141,64 @@ class Models(Sequence[Model]):
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
         i = range(len(self))[index]
-        weight, loglik = self._totals[i].tolist()
         history = (Iteration(math.nan, math.nan, 0),) * int(self.n_iter[i])
         return Model(
             self.coef[i].copy(), self.intercept[i].copy(), self.classes, str(self.status[i]),
             float(self.objective[i]), float(self.gap[i]), int(self.n_passes[i]), history,
             self.aliased.get(i, ()), self.separating.get(i, ()), self._schema, None,
-            self._records.get(i) or self._method._replace(total_weight=weight, loglik=loglik),
+            self._record(i),
             int(self.n_dropped[i]),
             self._unidentified and Unidentified(*(part[i] for part in self._unidentified)),
         )  # fmt: skip
+
+    def _record(self, index: int) -> Inference:
+        if index in self._records:
+            return self._records[index]
+        weight, loglik = self._totals[index].tolist()
+        record = self._method._replace(total_weight=weight, loglik=loglik)
+        if self._errors is None or self.status[index] != "converged":
+            return record
+        parts = {
+            name: own[index] for name, own in self._errors._asdict().items() if own is not None
+        }
+        return record._replace(**{k: own if own.ndim else own.item() for k, own in parts.items()})
+
+    def group(self, label: Any) -> Model:
+        """The model of a group, or of a named label. A group of several columns is a tuple."""
+        if self.groups is None:
+            raise ValueError("These models were not fitted by group or by named labels.")
+        if label not in self._places:
+            known = listed([*map(repr, self._places)], 3)
+            raise KeyError(f"There is no model for {label!r}, only for {known}.")
+        return self[self._places[label]]
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        assert self.groups is not None
+        places = {group: i for i, group in enumerate(self.groups.tolist())}
+        is_time = self.groups.dtype.kind in "Mm"  # `tolist` turns those into other types.
+        return places | ({group: i for i, group in enumerate(self.groups)} if is_time else {})
+
+    @property
+    def std_error(self) -> np.ndarray:
+        """(B, rows of `coef`, 1 + features), the intercept first. NaN without a `covariance`."""
+        shape = *self.intercept.shape, 1 + self._schema.n_features
+        variances = np.full((shape[0], shape[1] * shape[2]), np.nan)
+        if self._errors is not None:
+            variances[self.converged] = self._errors.covariance.diagonal(0, 1, 2)[self.converged]
+        for index, record in self._records.items():
+            variances[index] = np.nan if record.covariance is None else record.covariance.diagonal()
+        return np.sqrt(np.maximum(variances, 0)).reshape(shape)
+
+    @property
+    def p_value(self) -> np.ndarray:
+        """Of two-sided Wald tests, shaped like `std_error`. Classes are against the reference."""
+        terms = np.concatenate([self.intercept[..., None], self.coef], axis=2)
+        with np.errstate(all="ignore"):
+            if terms.shape[1] > 1:
+                reference = self._method.reference
+                terms = terms - terms[:, [-1 if reference is None else reference]]
+            return two_sided(terms / self.std_error)
 
     def __repr__(self) -> str:
         return f"<fastlogit.Models: {len(self):,} models, {self.converged.sum():,} converged>"
@@ -237,7 +301,7 @@ class Models(Sequence[Model]):
         if self.groups is None:
             raise ValueError("groups was given, but these models were not fitted by group.")
         distinct, codes, *_ = encode_groups(groups, "groups", n_rows)
-        index = {group: i for i, group in enumerate(self.groups.tolist())}
+        index = self._places
         if unknown := [group for group in distinct.tolist() if group not in index]:
             known = listed([*map(repr, index)], 3)
             raise ValueError(

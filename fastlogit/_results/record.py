@@ -43,3 +43,12 @@ class Unidentified(NamedTuple):
 
     stand_ins: np.ndarray  # (rows of coef, terms): an optimum of the model's own rows.
     is_absent: np.ndarray  # For each level of each column, whether those rows lack it.
+
+
+class Errors(NamedTuple):
+    """Parts of `Inference` for many models, each with their leading axis."""
+
+    covariance: np.ndarray
+    loglik_null: np.ndarray
+    loglik_saturated: np.ndarray
+    n_sampled: np.ndarray | None

@@ -89,7 +89,7 @@ class Summary:
         self.ci_lower, self.ci_upper = self.coef - margin, self.coef + margin
         with np.errstate(all="ignore"):
             self.z = self.coef / self.std_error
-            self.p_value = np.vectorize(math.erfc, [float])(abs(self.z) / math.sqrt(2))
+            self.p_value = two_sided(self.z)
             self.odds_ratio = np.exp(self.coef)
             self.odds_ratio_lower = np.exp(self.ci_lower)
             self.odds_ratio_upper = np.exp(self.ci_upper)
@@ -232,6 +232,14 @@ class Summary:
                 for j in shown
             ]
             yield f"Class {label} against {self.reference}", [["", *columns], *rows]
+
+
+def two_sided(z: np.ndarray) -> np.ndarray:
+    """The p-values of normal statistics. SciPy is quicker for many, but slow to import."""
+    erfc = (
+        import_module("scipy.special").erfc if z.size > 1000 else np.vectorize(math.erfc, [float])
+    )
+    return erfc(abs(z) / math.sqrt(2))
 
 
 def _cell(column: str, value: float) -> str:

@@ -61,7 +61,12 @@ class LogisticRegressionCV(LogisticRegression, _logistic.LogisticRegressionCV):
         ratios, is_legacy = self._ratios(), self._is_legacy()
         training = self._read(X, y, sample_weight)
         options, rows = training.options, training.rows
-        for_split, for_score = self._route(X, training.inputs.per_row["weights"], params)
+        weights = training.inputs.per_row["weights"]
+        if (
+            hasattr(self, "alphas") and self.class_weight is not None
+        ):  # As scikit-learn 1.10 scores.
+            weights = rows.weights
+        for_split, for_score = self._route(X, weights, params)
         count = min(FOLDS, max(2, int(np.bincount(rows.labels).max())))
         splitter = check_cv(count if self.cv is None else self.cv, rows.labels, classifier=True)
         splits = splitter.split(X, training.problem.classes[rows.labels], **for_split)

@@ -318,6 +318,6 @@ def test_a_script_runs_under_the_patch(tmp_path):
         "sys.exit(3)"
     )
     command = [sys.executable, "-m", "fastlogit", tmp_path / "script.py", "-x"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path.parent)
     assert result.stdout.split() == ["__main__", LogisticRegression.__module__, "['-x']"]
     assert result.returncode == 3

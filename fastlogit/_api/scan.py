@@ -1,0 +1,209 @@
+"""One small model for each of many candidate columns, or outcomes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._data.arrays import as_numbers
+from .._data.candidates import is_iterator, read_blocks
+from .._data.inputs import Inputs, drop_missing, pair_rows, require_some_rows, review_columns
+from .._data.matrices import LARGEST_VALUE, read_design, refuse_values
+from .._data.messages import listed, require_choice, warn
+from .._data.outcomes import read_outcomes
+from .._data.targets import read_weights, require_finite, weighting_of
+from .._objective.candidates import Firth, Test
+from .._objective.memory import require_memory
+from .._results.scan import Scan
+from ..exceptions import RankWarning, SeparationWarning
+from .options import Options
+from .progress import progress_bar
+from .reporting import advising_on_missing
+from .scanner import COEF, GAP, HAS_FIRTH, STATISTIC, STD_ERROR, VERDICT, N, Scanner
+
+TESTS = {"wald": Test.WALD, "lr": Test.LIKELIHOOD_RATIO, "score": Test.SCORE}
+FIRTH = {False: Firth.NEVER, "fallback": Firth.FALLBACK, True: Firth.ALWAYS}
+# In the order of `Verdict`.
+STATUSES = np.array(
+    ["stalled", "converged", "separated", "constant", "aliased", "one_class", "invalid", "stalled"]
+)
+Found = tuple[np.ndarray, tuple[str, ...] | None]  # A block's findings, and its names.
+
+
+@advising_on_missing
+def scan(
+    X: Any,
+    y: Any,
+    candidates: Any,
+    *,
+    test: str = "wald",
+    firth: bool | str = "fallback",
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    reference: Any = None,
+    missing: str = "error",
+    missing_value: float | None = None,
+    threads: int | None = None,
+    progress: bool = False,
+) -> Scan:
+    """Fit and test a binary model for each candidate, each with an intercept and the covariates X.
+
+    A row whose candidate or outcome is missing is left out of that model alone.
+
+    Parameters
+    ----------
+    X : (n, p) as in `fit`, or None
+    y : (n,) labels, or several outcomes: (B, n), a table of them, or their columns' names in X
+    candidates : (n, m) array, sparse matrix, table or Dask array, or an iterator of such blocks
+    test : "wald", "lr" (likelihood ratio) or "score"
+    firth : True, False, or "fallback" for Firth's method in the separated models only
+    weights : (n,) frequencies
+    offset : (n,) or (B, n)
+    reference : the label that the odds are against, as in `fit`
+    missing : "error", or "drop" to leave out the rows that lack a covariate, weight or offset
+    missing_value : a number that marks a missing candidate, beside NaN. For int8 it is -127.
+    threads, progress : as in `fit`
+    """
+    require_choice("test", test, tuple(TESTS))
+    require_choice("firth", firth, tuple(FIRTH))
+    if test == "score" and FIRTH[firth] == Firth.ALWAYS:
+        raise ValueError('Firth\'s method has no score test. Use test="lr" with it.')
+    Options(missing=missing, threads=threads)
+    per_row, named = pair_rows(X, {"y": y, "weights": weights, "offset": offset})
+    if X is None:
+        shape = np.shape(y)
+        X = np.empty((shape[0 if hasattr(y, "columns") else -1], 0))
+    design, schema = read_design(X, excluded=named)
+    n = design.n_rows
+    outcomes = read_outcomes(per_row.pop("y"), n, reference)
+    offset = per_row.pop("offset")
+    offsets = None if offset is None else as_numbers(offset, "offset").astype(np.float64)
+    if offsets is not None and offsets.shape not in ((), (n,), outcomes.codes.shape):
+        raise ValueError(f"offset must have shape ({n},) or that of y, not {offsets.shape}.")
+    if offsets is not None:
+        offsets = np.broadcast_to(offsets, outcomes.codes.shape)
+        per_row["offset"] = offsets.T
+    inputs = Inputs(design, schema, per_row)
+    inputs = drop_missing(inputs) if missing == "drop" else inputs
+    covariates, names, row_weights = _read_covariates(inputs, n)
+    if offsets is not None:
+        offsets = offsets if inputs.is_kept is None else np.where(inputs.is_kept, offsets, 0)
+        require_finite(offsets.T, "offset")
+
+    scanner = Scanner(
+        covariates, outcomes.codes, row_weights, offsets, TESTS[test], FIRTH[firth], missing_value,
+        threads,
+    )  # fmt: skip
+    _report(scanner, names)
+    total = getattr(candidates, "shape", ())[1:2]
+    total = total[0] * len(outcomes.codes) if total and isinstance(total[0], int) else None
+    with progress_bar(progress, "model", total) as advance:
+        parts = list(_scan_all(scanner, X, candidates, advance))
+    if not parts:
+        raise ValueError("candidates has no columns. An iterator may have been used up.")
+    findings = np.concatenate([found for found, _ in parts], axis=1)
+    findings = findings if outcomes.has_axis else findings[0]
+    has_names = all(own is not None for _, own in parts)
+    return Scan(
+        *(findings[..., figure].copy() for figure in (COEF, STD_ERROR, STATISTIC)),
+        findings[..., N].astype(int),
+        STATUSES[findings[..., VERDICT].astype(int)],
+        findings[..., GAP].copy(),
+        findings[..., HAS_FIRTH] == 1,
+        tuple(name for _, own in parts for name in own or ()) if has_names else None,
+        outcomes.names,
+        test,
+    )
+
+
+def _read_covariates(inputs: Inputs, n: int) -> tuple[np.ndarray, tuple[str, ...], np.ndarray]:
+    """(covariates, their names, weights), of all n rows. Dropped ones have no weight."""
+    require_some_rows(inputs)
+    design, schema, per_row = inputs[:3]
+    review_columns(schema, design.n_rows)
+    schema = schema.with_baselines(list(schema.levels), {})
+    size = schema.n_features
+    require_memory(
+        24.0 * size * (n + 10 * size), f"A scan with {size:,} covariates", "Use fewer of them."
+    )
+    if design.find_cell(LARGEST_VALUE):
+        refuse_values(design, schema)
+    columns = design.dense_columns() if design.sparse is None else design.to_csr().toarray()
+    columns = np.ascontiguousarray(columns.T[1 + schema.features])
+    given = read_weights(per_row["weights"], design.n_rows)
+    if weighting_of("weights", given) != "frequencies":
+        raise ValueError("A scan's weights must be whole numbers, since its tests count rows.")
+    weights = np.ones(design.n_rows) if given is None else given
+    if not weights.any():
+        raise ValueError("The weights are all zero, so there is nothing to fit.")
+    columns -= columns[:, [weights.argmax()]]  # A constant is then exactly zero.
+    columns *= weights > 0
+    columns -= columns.mean(axis=1, keepdims=True) * (weights > 0)
+    columns /= np.maximum(abs(columns).max(axis=1, keepdims=True), sys.float_info.min)
+    if inputs.is_kept is not None:
+        whole = np.zeros((1 + size, n))
+        whole[:, inputs.is_kept] = np.vstack([weights, columns])
+        weights, columns = whole[0], whole[1:]
+    return columns, schema.feature_names(), weights
+
+
+def _report(scanner: Scanner, names: tuple[str, ...]) -> None:
+    is_dropped = np.zeros(len(names), bool)
+    for null in scanner.nulls:
+        if null.columns is not None and not null.is_separated:
+            is_dropped |= ~np.isin(np.arange(len(names)), null.columns)
+    if is_dropped.any():
+        warn(
+            "These covariates are combinations of the intercept and earlier ones, and are left "
+            f"out: {listed(np.array(names)[is_dropped])}.",
+            RankWarning,
+        )
+    separated = [null for null in scanner.nulls if null.is_separated]
+    if separated and scanner.firth != Firth.ALWAYS:
+        fate = "All its models use Firth's method"
+        if scanner.firth == Firth.NEVER:
+            fate = "The rows that they predict perfectly tell nothing of a candidate"
+        warn(
+            f"The covariates alone separate the classes of {len(separated):,} outcome(s). {fate}.",
+            SeparationWarning,
+        )
+
+
+def _scan_all(
+    scanner: Scanner, X: Any, candidates: Any, advance: Callable[[int], object]
+) -> Iterator[Found]:
+    if hasattr(candidates, "dask") and hasattr(candidates, "chunks"):
+        yield from _scan_lazily(scanner, candidates, advance)
+        return
+    for given in candidates if is_iterator(candidates) else [candidates]:
+        pair_rows(X, {"candidates": given} if hasattr(given, "iloc") else {})
+        for block in read_blocks(given, scanner.labels.shape[1]):
+            if block.size:
+                yield scanner.fit(block, advance), block.names
+
+
+def _scan_lazily(
+    scanner: Scanner, candidates: Any, advance: Callable[[int], object]
+) -> Iterator[Found]:
+    """A task for each block of whole columns. Only its findings travel back."""
+    import dask
+
+    from .._sources.partitions import Parcel
+
+    candidates = candidates[:, None] if candidates.ndim == 1 else candidates
+    if candidates.numblocks[0] > 1:
+        candidates = candidates.rechunk({0: -1, 1: "auto"})
+    shared = dask.delayed(Parcel(scanner), traverse=False)
+    tasks = [dask.delayed(_scan_block)(shared, own) for own in candidates.to_delayed().ravel()]
+    for parts in dask.compute(*tasks):
+        for found, names in parts:
+            advance(found[..., 0].size)
+            yield found, names
+
+
+def _scan_block(scanner: Any, block: Any) -> list[Found]:
+    return list(_scan_all(scanner.content, None, block, lambda count: None))
