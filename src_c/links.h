@@ -11,23 +11,41 @@ INLINE vec largest_across(const real *z, ptrdiff_t classes, ptrdiff_t ld) {
     return top;
 }
 
-static double binary_link(const fl_block *block) {
-    const real *scores = block->scores, *targets = block->targets, *weights = block->weights;
-    real *residuals = block->residuals, *curvature = block->curvature;
-    ptrdiff_t rows = block->rows;
-    /* Two short loops overlap their iterations better than one long one. */
-    for (ptrdiff_t r = 0; r < rows; r += LANES)
-        store(curvature + r, exp_flushed(-magnitude(load(scores + r))));
+/* Where every weight is 0 or 1, the sum of log(1 + e) is the log of a product, which is kept as its
+ * excess over 1 so that tiny terms keep their digits. Runs of this length cannot overflow. */
+#define PRODUCT_RUN (32 * LANES)
+
+INLINE double binary_terms(fl_block block, int is_unweighted) {
+    const real *scores = block.scores, *targets = block.targets, *weights = block.weights;
+    real *residuals = block.residuals, *curvature = block.curvature;
     vec loss = {0};
-    for (ptrdiff_t r = 0; r < rows; r += LANES) {
-        vec z = load(scores + r), y = load(targets + r), w = load(weights + r);
-        vec e = load(curvature + r), likely = 1 / (1 + e), unlikely = e * likely;
-        vec against = choose(z > 0, 1 - y, y), miss = against - unlikely;
-        loss += w * (log1p_positive(e) + against * magnitude(z));
-        store(residuals + r, w * choose(z > 0, miss, -miss));
-        store(curvature + r, w * likely * unlikely);
+    for (ptrdiff_t first = 0; first < block.rows; first += PRODUCT_RUN) {
+        vec excess = {0};
+        for (ptrdiff_t r = first; r < MIN(first + PRODUCT_RUN, block.rows); r += LANES) {
+            vec z = load(scores + r), y = load(targets + r), w = load(weights + r);
+            vec e = load(curvature + r), likely = 1 / (1 + e), unlikely = e * likely;
+            vec against = choose(z > 0, 1 - y, y), miss = against - unlikely;
+            if (is_unweighted) excess = excess * (w * e) + (excess + w * e);
+            vec wrong = against * magnitude(z);
+            loss += w * (is_unweighted ? wrong : log1p_positive(e) + wrong);
+            store(residuals + r, w * choose(z > 0, miss, -miss));
+            store(curvature + r, w * likely * unlikely);
+        }
+        if (is_unweighted) loss += log1p_positive(excess);
     }
     return sum_lanes(loss);
+}
+
+static double binary_link(const fl_block *block) {
+    const real *scores = block->scores, *weights = block->weights;
+    real *curvature = block->curvature;
+    vec uneven = {0};
+    /* Two short loops overlap their iterations better than one long one. */
+    for (ptrdiff_t r = 0, rows = block->rows; r < rows; r += LANES) {
+        store(curvature + r, exp_flushed(-magnitude(load(scores + r))));
+        uneven += magnitude(load(weights + r) * (1 - load(weights + r)));
+    }
+    return sum_lanes(uneven) == 0 ? binary_terms(*block, 1) : binary_terms(*block, 0);
 }
 
 INLINE vec share_of(const real *targets, int has_shares, ptrdiff_t k, ptrdiff_t ld) {

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #define FL_PAD 16 /* The most lanes in any vector. */
+#define FL_BUNDLE_LOOKAHEAD 24 /* Entries between a prefetch and its use. */
 
 /* The lines of scratch that `gram` needs for n lines of x. */
 #define FL_GRAM_NARROW 64
@@ -105,6 +106,11 @@ typedef struct {
     /* out[i][j] += sum_r weights[r] * x[first + r][i] * x[first + r][j], for j >= i */
     void (*sparse_gram)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, const double *weights,
                         double *out, ptrdiff_t ldo);
+
+    /* out[r][k] = sum_j x[first + r][j] * lines[j][k], where k runs over 64 bytes. x has wide starts,
+     * values, and narrow indices, of which FL_BUNDLE_LOOKAHEAD more follow the last. */
+    void (*bundle_product)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
+                           const void *lines, void *out);
 
     /* Fills residuals and curvature, and returns the loss. */
     double (*link)(const fl_block *block);

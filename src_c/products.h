@@ -91,9 +91,8 @@ INLINE void dots_step(int height, int width, vec *sums, const real *a, ptrdiff_t
     }
 }
 
-INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, int squared,
-                       fl_sum out) {
-    const int width = TILE_WIDTH(height);
+INLINE void dots_tiles(int height, int width, const real *a, ptrdiff_t lda, fl_matrix x,
+                       int squared, fl_sum out) {
     for (ptrdiff_t first = 0; first < x.lines; first += width) {
         ptrdiff_t valid = MIN(width, x.lines - first), k = 0;
         const real *lines[MAX_WIDTH];
@@ -128,14 +127,22 @@ INLINE void dots_tiles(int height, const real *a, ptrdiff_t lda, fl_matrix x, in
     }
 }
 
+/* A last tile is filled up with repeats. Tiles of three quarters the width may need no more. */
+INLINE int is_narrower_better(ptrdiff_t lines, int width) {
+    return (lines + width - 1) / width * (width * 3 / 4) >= lines;
+}
+
 static void dots_run(ptrdiff_t m, const real *a, ptrdiff_t lda, fl_matrix x, fl_sum out) {
     for (ptrdiff_t i = 0, height; i < m; i += height, x.next = NULL) {
         const real *left = a + i * lda;
+        fl_sum corner = sum_at(out, i, 0);
         switch (height = tile_height(m - i, TILE_HEIGHT)) {
-#define CASE(h)                                                          \
-    case h:                                                              \
-        if (x.squared) dots_tiles(h, left, lda, x, 1, sum_at(out, i, 0)); \
-        else dots_tiles(h, left, lda, x, 0, sum_at(out, i, 0));          \
+#define CASE(h)                                                                        \
+    case h:                                                                            \
+        if (x.squared) dots_tiles(h, TILE_WIDTH(h), left, lda, x, 1, corner);          \
+        else if (is_narrower_better(x.lines, TILE_WIDTH(h)))                           \
+            dots_tiles(h, TILE_WIDTH(h) * 3 / 4, left, lda, x, 0, corner);             \
+        else dots_tiles(h, TILE_WIDTH(h), left, lda, x, 0, corner);                    \
         break;
             EACH_HEIGHT(CASE)
 #undef CASE

@@ -1,6 +1,7 @@
 /* Compiled once per instruction set and FL_BITS. FL_TABLE is the only symbol that it exports,
  * so the linker cannot hand one set's code to another. */
 #if defined(__x86_64__) || !defined(FL_X86_ONLY)
+#include "bundle.h"
 #include "convert.h"
 #include "gram.h"
 #include "links.h"
@@ -25,6 +26,7 @@ const fl_primitives FL_TABLE = {
     .sparse_sums = sparse_sums,
     .sparse_gram = sparse_gram,
 #endif
+    .bundle_product = bundle_product,
     .link = apply_link,
     .apply_score_hessian = apply_score_hessian,
     .cross_curvature = cross_curvature,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,12 @@ from .._objective.ranges import FIGURES, RangeFits
 from .._objective.split import FIRTH_TOL, SplitEvaluator
 from .._results.models import Models
 from .._results.record import Inference
-from .._solvers.control import Control
-from .._solvers.driver import make_solver
+from .._solvers.control import Control, Solution
+from .._solvers.driver import Run, make_solver
 from .._solvers.planner import use_newton
 from .._solvers.sketcher import null_hessian
 from .._solvers.strategy import plan_run
-from .._solvers.together import finish_together
+from .._solvers.together import BundledRead, DenseRead, SparseColumns, finish_together
 from .._solvers.working_set import needs_working_sets
 from ..exceptions import RankWarning, SeparationWarning
 from .fit import (
@@ -49,7 +50,6 @@ from .problem import Problem
 from .progress import progress_bar
 from .reporting import advising_on_missing
 
-MOST_TOGETHER = 256  # Scores for each row in a shared read.
 RUN_TIME, LONGEST_RUN = 1e6, 1e8  # Nominal nanoseconds of iterations that one task takes on.
 RUNS_PER_THREAD = 12
 
@@ -145,9 +145,7 @@ class _Job:
             and pending.sum() > 1
             and not (is_small[0] or options.callback or options.firth)
         ):
-            parts = -(-pending.sum() * self.shape.n_scores // MOST_TOGETHER)
-            for part in np.array_split(np.flatnonzero(pending), min(parts, pending.sum())):
-                pending[self._fit_together(part)] = False
+            pending[self._fit_together(np.flatnonzero(pending))] = False
         for index in np.flatnonzero(pending).tolist():
             self._fit(index)
         hide_unidentified(self.models, stack, self.penalty, self._problem)
@@ -204,7 +202,9 @@ class _Job:
         solver.use_scoring()
         return solver
 
-    def _problem(self, index: int, columns: _Columns | None = None) -> Problem | None:
+    def _problem(
+        self, index: int, columns: _Columns | None = None, threads: int | None = None
+    ) -> Problem | None:
         """None for a model with one class, which is then complete."""
         stack = self.stack
         x_row, n, *firsts = stack.places[index].tolist()
@@ -219,7 +219,14 @@ class _Job:
         totals = class_totals(labels, shares, weights, len(stack.classes))
         design, transform, is_moderate = columns or self._columns(slice(x_row, x_row + n), weights)
         batch = Batch(
-            design, totals, labels, shares, weights, offset, is_moderate, self.options.threads
+            design,
+            totals,
+            labels,
+            shares,
+            weights,
+            offset,
+            is_moderate,
+            threads or self.options.threads,
         )
         if stack.clusters is not None:
             used, codes = np.unique(stack.clusters[1][x_row : x_row + n], return_inverse=True)
@@ -245,44 +252,67 @@ class _Job:
 
     def _fit_together(self, indices: np.ndarray) -> list[int]:
         """Returns those that it settled. Any that needs a diagnosis is left to be fitted alone."""
-        options, n = self.options, self.stack.design.n_rows
-        weights = self.stack.weights
+        options, n, weights = self.options, self.stack.design.n_rows, self.stack.weights
         columns = self._columns(
             slice(0, n), None if weights is None else weights.reshape(-1, n).max(axis=0)
         )
-        fits: list[tuple[int, Any, Any]] = []
-        settled, known = [], None
+        design, n_scores, threads = columns[0], self.shape.n_scores, options.threads
+        problems = (self._problem(index, columns) for index in indices.tolist())
+        if (first := next(filter(None, problems), None)) is None:
+            return []
+        is_bundled = n_scores == 1 and design.entries_per_row > design.n_dense
         with suppress(NonFiniteError, BadValueError):
-            for index in indices.tolist():
-                if (problem := self._problem(index, columns)) is None:
-                    continue
-                data: Any = problem.data
-                # Together the passes are bound by arithmetic, so float32 pays even on float64 data.
-                data.is_float32 = data.is_moderate and data.design.sparse is None
-                data.shape = data.shape.but(row_bytes=0)
-                penalty, control = problem.penalty(options), make_control(problem, options)
-                objective = Objective(data, penalty, True, warm := WarmStart(known))
-                if not fits:
-                    if needs_working_sets(objective) or len(aliased_features(data, penalty)[0]):
-                        return []
-                    is_flat = data.weights is None and data.offset is None and options.start is None
-                    known = warm.hessian = null_hessian(objective, is_flat)
-                run = plan_run(objective, problem.start(options.start, penalty), control)
-                fits.append((index, problem, run))
-        for place, solution in finish_together([run for *_, run in fits], options.threads):
-            index, problem, run = fits[place]
-            solver = run.solver
-            if (
-                solution
-                and solution.status == "converged"
-                and (solver.excludes_separation or not solver.may_separate)
+            sparse = SparseColumns(design) if is_bundled else None
+            use_float32 = sparse.suits_float32 if sparse else design.sparse is None
+            objective = self._objective(first, use_float32, None)
+            if needs_working_sets(objective) or len(
+                aliased_features(first.data, objective.penalty)[0]
             ):
-                self.models.put(
-                    index, make_model(problem, run.objective, solution, run.control, options)
-                )
-                settled.append(index)
-                self.advance()
-        return settled
+                return []
+            is_flat = weights is None and not first.data.has_offset
+            known = null_hessian(
+                objective, is_flat and options.start is None and not options.class_weight
+            )
+            queue, lock = indices[::-1].tolist(), Lock()
+
+            def runs() -> Iterator[tuple[tuple[int, Problem], Run]]:
+                while True:
+                    with lock:
+                        if not queue:
+                            return
+                        index = queue.pop()
+                    if problem := self._problem(index, columns, 1 if sparse else threads):
+                        own = self._objective(problem, use_float32, known)
+                        start = problem.start(options.start, own.penalty)
+                        yield (index, problem), plan_run(own, start, make_control(problem, options))
+
+            def work(_: int) -> list[int]:
+                read = BundledRead(sparse) if sparse else DenseRead(n_scores, threads)
+                ended = finish_together(runs(), read)
+                return [key[0] for key, run, found in ended if self._accept(*key, run, found)]
+
+            bundles = -(-len(indices) // BundledRead.room) if sparse else 1
+            return map_reduce(work, range(min(threads or default_threads(), bundles)), threads)
+        return []
+
+    def _objective(self, problem: Problem, use_float32: bool, known: Any) -> Objective:
+        data: Any = problem.data
+        # Together the passes are bound by arithmetic, so float32 pays even on float64 data.
+        data.is_float32 = data.is_moderate and use_float32
+        data.shape = data.shape.but(row_bytes=0)
+        return Objective(data, problem.penalty(self.options), True, WarmStart(known))
+
+    def _accept(self, index: int, problem: Problem, run: Run, solution: Solution | None) -> bool:
+        solver = run.solver
+        if not (solution and solution.status == "converged"):
+            return False
+        if solver.may_separate and not solver.excludes_separation:
+            return False
+        self.models.put(
+            index, make_model(problem, run.objective, solution, run.control, self.options)
+        )
+        self.advance()
+        return True
 
 
 def _report(models: Models, options: Options) -> None:

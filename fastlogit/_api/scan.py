@@ -109,7 +109,9 @@ def scan(
     findings = findings if outcomes.has_axis else findings[0]
     has_names = all(own is not None for _, own in parts)
     return Scan(
-        *(findings[..., figure].copy() for figure in (COEF, STD_ERROR, STATISTIC)),
+        findings[..., COEF].copy(),
+        findings[..., STD_ERROR].copy(),
+        findings[..., STATISTIC].copy(),
         findings[..., N].astype(int),
         STATUSES[findings[..., VERDICT].astype(int)],
         findings[..., GAP].copy(),
@@ -159,7 +161,7 @@ def _report(scanner: Scanner, names: tuple[str, ...]) -> None:
     if is_dropped.any():
         warn(
             "These covariates are combinations of the intercept and earlier ones, and are left "
-            f"out: {listed(np.array(names)[is_dropped])}.",
+            f"out: {listed(np.array(names)[is_dropped].tolist())}.",
             RankWarning,
         )
     separated = [null for null in scanner.nulls if null.is_separated]

@@ -25,12 +25,14 @@ from .._solvers.control import Control
 from .._solvers.driver import make_solver
 from .._solvers.planner import use_newton
 from .._solvers.strategy import solve
-from .fit import fit_quietly
+from .fit import SMALL_ENTRIES, fit_quietly
 from .options import MAX_ITER, Options
 from .problem import read_problem
 
 MISSING = -1  # In `Scanner.labels`.
 ROUGH = 1e-3  # The tolerance of a null model that is only a start.
+# See `CandidateFits`. As in `fit`, small models get more digits.
+SMALL_ERROR, LARGE_ERROR = 1e-7, 2e-4
 RUN_ITEMS = 1 << 21  # The cells of the candidates in one task,
 LEAST_RUN = 32  # but enough columns to be worth the null model's pass, if each thread has a task.
 VERDICT, COEF, STD_ERROR, STATISTIC, GAP, N, HAS_FIRTH = range(len(FIGURES))
@@ -159,6 +161,7 @@ class Scanner:
         tol = accuracy_promise(max(len(weights), weights.sum()))
         fits = CandidateFits(
             covariates, labels, weights, offset, null.theta, self.test, null.firth, tol,
+            SMALL_ERROR if covariates.size <= SMALL_ENTRIES else LARGE_ERROR,
             self.threads or 0,
         )  # fmt: skip
         found = fits.fit(columns, missing)

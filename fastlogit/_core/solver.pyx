@@ -166,12 +166,15 @@ cdef class Solver(Buffers):
         with nogil:
             self.evaluator.evaluate(Query(self.trial.theta, NULL, 0), &self.sums)
 
-    def supply(self, double loss, gradient not None):
-        """Answers an `EVALUATE` from elsewhere. Newton's method needs more than this."""
-        cdef Py_ssize_t n = self.penalty.n_params
+    def pending(self):
+        """(theta, gradient) of an `EVALUATE`. They borrow its memory until the next event."""
+        cdef Py_ssize_t rows = self.penalty.n_features, columns = self.penalty.n_scores
+        return view(self.trial.theta, rows, columns), view(self.trial.gradient, rows, columns)
+
+    def supply(self, double loss):
+        """Answers it from elsewhere, once that gradient is filled in. Newton's needs more."""
         if self.sums.hessian:
             raise ValueError("This evaluation needs a Hessian.")
-        memcpy(self.trial.gradient, doubles(gradient, n), n * sizeof(double))
         self.sums.loss, self.evaluator.n_passes = loss, self.evaluator.n_passes + 1
 
     def prove(self, Evaluator rows not None, Metric metric not None, Py_ssize_t max_products=0):
@@ -191,10 +194,6 @@ cdef class Solver(Buffers):
     @property
     def gradient(self):
         return view(self.point.gradient, self.penalty.n_features, self.penalty.n_scores).copy()
-
-    @property
-    def trial_theta(self):
-        return view(self.trial.theta, self.penalty.n_features, self.penalty.n_scores).copy()
 
     @property
     def value(self):

@@ -42,7 +42,7 @@ def split_outcomes(y: Any, n_rows: int) -> tuple[Any, tuple[str, ...] | None] | 
 
 def read_outcomes(y: Any, n_rows: int, reference: Any) -> Outcomes:
     several = split_outcomes(y, n_rows)
-    outcomes, names = several or ([y], None)
+    outcomes: Any = several[0] if several else [y]
     outcomes = outcomes.astype(np.int8).toarray() if is_sparse(outcomes) else outcomes
     codes = np.empty((len(outcomes), n_rows), np.int8)
     for line, outcome in zip(codes, outcomes, strict=True):
@@ -51,15 +51,15 @@ def read_outcomes(y: Any, n_rows: int, reference: Any) -> Outcomes:
         if missing.any():
             line[:], present = -1, np.flatnonzero(~missing)
             outcome = take_rows(outcome, present)
-        if count := n_rows - np.count_nonzero(missing):
+        if count := n_rows - int(np.count_nonzero(missing)):
             target = read_target(outcome, None, count)
             review_target(target, count)
             if target.labels is None or len(target.classes) > 2:
                 raise ValueError(
                     f"A scan needs labels of two classes, but y has {_described(target)}."
                 )
-            line[present] = target.arranged(reference).labels
-    return Outcomes(codes, names, several is not None)
+            line[present] = np.asarray(target.arranged(reference).labels)
+    return Outcomes(codes, several[1] if several else None, several is not None)
 
 
 def _described(target: Any) -> str:

@@ -153,9 +153,9 @@ def _read_flat(
     weights = read_weights(weights, n * (weight_count or 1), name)
     has_padding = weights is not None and not weights.all()
     levels = schema.missing_levels if dropping else []
-    if (dropping or has_padding) and (bad := design.rows_with(levels)).any():
-        bad_rows.append(bad)
-        design, schema = without_unused_levels(design.take(_stand_ins(bad)), schema)
+    if (dropping or has_padding) and (lacking := design.rows_with(levels)).any():
+        bad_rows.append(lacking)
+        design, schema = without_unused_levels(design.take(_stand_ins(lacking)), schema)
     review_columns(schema, n)
     if trials is not None:
         weights = trials if weights is None else (weights.reshape(-1, n) * trials).ravel()

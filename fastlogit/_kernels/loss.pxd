@@ -40,6 +40,7 @@ cdef int open_pass(
     Pass *work, Scratch *scratch, const Matrix *X, const Response *y, Py_ssize_t models,
     Py_ssize_t rows, bint use_float32, bint for_hessian,
 ) except -1 nogil
+cdef void load_response(Reader *reader, const Response *y, fl_block *block) noexcept nogil
 cdef int accumulate(
     Pass *work, const Response *y, Py_ssize_t start, Py_ssize_t stop, Query query, Sums *sums,
     const Survey *survey,

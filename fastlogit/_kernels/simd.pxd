@@ -1,6 +1,6 @@
 # src_c/primitives.h documents these.
 cdef extern from "primitives.h" nogil:
-    enum: FL_PAD, FL_MAX_INSTRUCTION_SETS
+    enum: FL_PAD, FL_BUNDLE_LOOKAHEAD, FL_MAX_INSTRUCTION_SETS
     Py_ssize_t FL_GRAM_LINES(Py_ssize_t)
 
     ctypedef enum fl_type:
@@ -67,6 +67,8 @@ cdef extern from "primitives.h" nogil:
                             Py_ssize_t, Py_ssize_t, double *) nogil
         void (*sparse_gram)(const fl_sparse *, Py_ssize_t, Py_ssize_t, const double *, double *,
                             Py_ssize_t) nogil
+        void (*bundle_product)(const fl_sparse *, Py_ssize_t, Py_ssize_t, int, const void *,
+                               void *) nogil
         double (*link)(const fl_block *) nogil
         fl_shift (*apply_score_hessian)(const fl_block *, double, void *) nogil
         void (*cross_curvature)(const fl_block *, Py_ssize_t, Py_ssize_t, void *) nogil

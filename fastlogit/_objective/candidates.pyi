@@ -35,6 +35,7 @@ class CandidateFits:
         test: Test,
         firth: Firth,
         tol: float,
+        error: float,
         threads: int,
     ) -> None: ...
     def fit(self, candidates: np.ndarray, missing: float = ...) -> np.ndarray: ...

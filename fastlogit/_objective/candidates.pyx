@@ -19,7 +19,7 @@ from .._kernels.memory cimport Buffers, buffer_of, doubles
 from .._kernels.rows cimport Reading, close_reading, open_reading
 from .._kernels.simd cimport FL_FLOAT64, fl_source, padded, primitives
 from .._kernels.storage cimport Matrix, columns_of
-from .split cimport SOUND, STILL, Expansion, SplitEvaluator, anchor, movement, squared_norm
+from .split cimport SOUND, Expansion, SplitEvaluator, anchor, movement, squared_norm
 
 from .._core.loss import make_loss
 from .._core.penalty import Penalty
@@ -47,9 +47,6 @@ cdef enum:
     MAX_ROUNDS = 60  # Of reading the other rows.
     MAX_ITER = 200
 
-# A bound on what the expansion does to the coefficient, in standard errors, to the relative error
-# and to the statistic. It takes every score to move as far as any could, so is ten times too high.
-cdef double DIGITS = 2e-5
 cdef double CANCELLED = 1e-3  # A sum that missing rows leave less of is taken again without them.
 
 
@@ -75,6 +72,10 @@ cdef class CandidateFits(Buffers):
 
     `covariates` is (p, n), within [-1, 1]. `null` is their model with its intercept first, which
     need only be rough under `Firth.ALWAYS`. A row of zero weight is in no model.
+
+    `error` bounds what the expansion does to a coefficient in its standard errors, to that error
+    in proportion, and to the statistic. It takes every score to move as far as any could, and so
+    is about ten times too high.
     """
 
     cdef SplitEvaluator evaluator
@@ -84,6 +85,7 @@ cdef class CandidateFits(Buffers):
     cdef Firth firth
     cdef Py_ssize_t n, p
     cdef int threads
+    cdef double error
     cdef double totals[2]
     cdef Py_ssize_t class_rows[2]
     cdef const double *covariates
@@ -110,11 +112,11 @@ cdef class CandidateFits(Buffers):
 
     def __init__(
         self, cnp.ndarray covariates not None, labels not None, weights not None, offset,
-        null not None, Test test, Firth firth, double tol, int threads,
+        null not None, Test test, Firth firth, double tol, double error, int threads,
     ):
         cdef Py_ssize_t p = len(covariates), n = len(labels), i
         self.inputs, self.n, self.p = (covariates, labels, weights, offset), n, p
-        self.test, self.firth, self.threads = test, firth, threads
+        self.test, self.firth, self.error, self.threads = test, firth, error, threads
         self.covariates, self.given_weights = doubles(covariates, p * n), doubles(weights, n)
         self.weights, self.values = self.vector(n), self.vector(padded(n))
         self.rows = <Py_ssize_t *>self.reserve((n + 1) * sizeof(Py_ssize_t))
@@ -134,6 +136,7 @@ cdef class CandidateFits(Buffers):
         self.far_rows.threads = threads
 
         self.evaluator = SplitEvaluator(p + 2)
+        self.evaluator.still = error / 10
         self.evaluator.open_expansion(&self.null, p + 1)
         cdef const double *start = doubles(null, p + 1)
         with nogil:
@@ -218,7 +221,7 @@ cdef class CandidateFits(Buffers):
         if not (self.settle(self.firth_free, True) if has_firth else self.settle(self.free, True)):
             return False
         cdef double larger = self.firth_free.point.value if has_firth else self.free.point.value
-        self.evaluator.move_to(self.theta, STILL)
+        self.evaluator.move_to(self.theta, self.evaluator.still)
         self.evaluator.factorise()
         found.coef = self.theta[last] / self.scale
         found.std_error = self.evaluator.factor[last * (last + 2)] / self.scale
@@ -411,9 +414,9 @@ cdef class CandidateFits(Buffers):
                 rate = max(step / last_step, size / (10 * min(self.totals[0], self.totals[1])))
                 error += step * rate * (1 if needs_slope else step) if rounds else INFINITY
                 last_step = step if rounds else INFINITY
-            if is_solved and error <= DIGITS:
+            if is_solved and error <= self.error:
                 return True
-            if not is_solved and not movement(&self.evaluator.far, self.theta) > DIGITS:
+            if not is_solved and not movement(&self.evaluator.far, self.theta) > self.error:
                 return False
             self.read_far()
         return False
@@ -422,7 +425,7 @@ cdef class CandidateFits(Buffers):
         anchor(&self.evaluator.far, &self.far_rows, self.theta)
         if not self.evaluator.has_firth:
             return 0
-        self.evaluator.move_to(self.theta, DIGITS)
+        self.evaluator.move_to(self.theta, self.error)
         self.evaluator.factorise()
         self.evaluator.invert()
         memset(self.evaluator.far_slopes, 0, (self.p + 1) * sizeof(double))
@@ -457,7 +460,7 @@ cdef class CandidateFits(Buffers):
     cdef double score_statistic(self) except -1 nogil:
         """gᵀ H⁻¹ g at the null model."""
         cdef double *solved = self.evaluator.work
-        self.evaluator.move_to(self.theta, STILL)
+        self.evaluator.move_to(self.theta, self.evaluator.still)
         self.evaluator.factorise()
         memcpy(solved, self.evaluator.gradient, (self.p + 2) * sizeof(double))
         linalg.solve(self.evaluator.factor, self.p + 2, solved)

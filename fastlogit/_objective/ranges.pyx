@@ -215,9 +215,9 @@ cdef class RangeFits(Buffers):
             figures.weight += self.solver.loss.class_weights[k]
         describe_rows(reading, figures)
         if self.has_errors and self.y.offset == NULL:
-            figures.loglik_null = -(
-                self.solver.loss.entropy() if self.has_intercept else figures.weight * log(n_classes)
-            )
+            figures.loglik_null = -figures.weight * log(n_classes)
+            if self.has_intercept:
+                figures.loglik_null = -self.solver.loss.entropy()
         return 0
 
     cdef int read_pairs(self, Reading *reading, Meat meat) except -1 nogil:

@@ -5,7 +5,6 @@ from .._kernels.rows cimport Reading
 from .._kernels.sums cimport Query, Sums
 from .compiled cimport RowEvaluator
 
-cdef double STILL  # While no score moves further, the near rows are not read again either.
 cdef double SOUND  # A smaller relative pivot needs a diagnosis.
 
 cdef struct Expansion:
@@ -22,6 +21,7 @@ cdef class SplitEvaluator(RowEvaluator):
     cdef Expansion near, far
     cdef bint is_anchored  # Whether `near` holds the sums of `reading`'s rows.
     cdef public bint has_firth
+    cdef double still  # While no score moves further, the near rows are not read again either.
     cdef const uint8_t *pinned  # Features that Firth's determinant leaves out, or NULL.
     cdef double ceiling  # Firth's penalty is half of this, less the log-determinant.
     cdef double *far_slopes  # Of that penalty, in the far rows.

@@ -16,7 +16,7 @@ from .._kernels.sums cimport no_sums
 
 cdef double HEADROOM = 60  # For each feature, more than the log-determinant can gain.
 FIRTH_TOL = 1e-14  # With no proof, a fit goes on until its estimate is at rounding.
-STILL, SOUND = 1e-7, 1e-9
+SOUND = 1e-9
 
 
 cdef int anchor(Expansion *part, Reading *rows, const double *theta) except -1 nogil:
@@ -80,7 +80,7 @@ cdef class SplitEvaluator(RowEvaluator):
         if query.step:
             self.multiply(query, sums)
             return 0
-        sums.loss = self.move_to(query.theta, 0 if self.has_firth else STILL)
+        sums.loss = self.move_to(query.theta, 0 if self.has_firth else self.still)
         memcpy(sums.gradient, self.gradient, n * sizeof(double))
         if sums.hessian:
             memcpy(sums.hessian, self.hessian, n * n * sizeof(double))

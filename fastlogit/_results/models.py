@@ -103,8 +103,9 @@ class Models(Sequence[Model]):
     def reserve_errors(self, kind: str | None, is_sample: bool) -> None:
         count, size = len(self), self.intercept.shape[1] * (1 + self._schema.n_features)
         sampled = np.zeros(count, int) if is_sample else None
+        null, saturated = np.full((2, count), np.nan)
         # Models that are not converged here have records of their own, or are NaN throughout.
-        self._errors = Errors(np.zeros((count, size, size)), *np.full((2, count), np.nan), sampled)
+        self._errors = Errors(np.zeros((count, size, size)), null, saturated, sampled)
         self._method = self._method._replace(errors=kind)
 
     def put_converged(

@@ -2,38 +2,127 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from .._objective.objective import NonFiniteError, evaluate_together
+from .._data.design import Design
+from .._kernels.bundle import Bundle, bundle_size, bundle_storage
+from .._objective.evaluation import Evaluation, Structure
+from .._objective.objective import NonFiniteError, Reading, evaluate_together
 from .control import Solution
 from .driver import Run
 
+Key = TypeVar("Key")
+MOST_SCORES = 256  # For each row, in a shared read of a dense X.
+FLOAT32_RANGE = 1e-8, 1e10  # Of the largest value in a sparse X.
+
+
+class SharedRead(Protocol):
+    room: int  # The runs to keep going at once.
+
+    def size(self, use_float32: bool) -> int:
+        """The most runs in one read."""
+
+    def serves(self, run: Run) -> bool:
+        """Whether it can give all that the run's next evaluation must."""
+
+    def answer(self, runs: list[Run], use_float32: bool) -> None: ...
+
+
+class DenseRead:
+    """Any design and any classes, with threads over the rows."""
+
+    def __init__(self, n_scores: int, threads: int | None) -> None:
+        self.room, self.threads = max(MOST_SCORES // n_scores, 1), threads
+
+    def size(self, use_float32: bool) -> int:
+        return self.room
+
+    def serves(self, run: Run) -> bool:
+        return not run.needs_own_read
+
+    def answer(self, runs: list[Run], use_float32: bool) -> None:
+        batches: list[Any] = [run.objective.data for run in runs]
+        thetas = [run.solver.pending()[0] for run in runs]
+        sums = evaluate_together(batches, thetas, use_float32, self.threads)
+        for run, loss, gradient in zip(runs, *sums, strict=True):
+            run.solver.pending()[1][:] = gradient
+            run.solver.supply(loss)
+
+
+class SparseColumns:
+    """A design with a sparse part, as all the threads' `BundledRead`s share it."""
+
+    def __init__(self, design: Design) -> None:
+        matrix = design.canonical().to_csr()
+        largest = max(matrix.data.max(), -matrix.data.min())
+        self.suits_float32 = FLOAT32_RANGE[0] < largest < FLOAT32_RANGE[1]
+        if self.suits_float32 and np.array_equal(
+            narrow := matrix.data.astype(np.float32), matrix.data
+        ):
+            matrix.data = narrow
+        self.storages = bundle_storage(matrix), bundle_storage(matrix.T.tocsr())
+
+
+class BundledRead:
+    """Binary models of a sparse X, on one thread."""
+
+    room = bundle_size(True) + bundle_size(False) - 1  # One precision then has a full bundle.
+
+    def __init__(self, columns: SparseColumns) -> None:
+        self.bundle = Bundle(*columns.storages)
+
+    def size(self, use_float32: bool) -> int:
+        return bundle_size(use_float32)
+
+    def serves(self, run: Run) -> bool:
+        planned, metric = run.objective.planned, run.solver.metric
+        if planned is not None and planned.sketch is not None:
+            return planned.sketch.structure == Structure.DIAGONAL
+        return not (metric is not None and metric.is_exact)
+
+    def answer(self, runs: list[Run], use_float32: bool) -> None:
+        thetas, sums = [], []
+        for run in runs:
+            theta, gradient = run.solver.pending()
+            extra = 0 if run.objective.planned is None else 2
+            thetas.append(theta)
+            sums.append([gradient, *np.empty((extra, *theta.shape))])
+        losses = self.bundle.read([run.objective.data for run in runs], thetas, sums, use_float32)
+        for run, theta, own, loss in zip(runs, thetas, sums, losses, strict=True):
+            if (planned := run.objective.planned) is not None:
+                found = Evaluation(loss, 0, 0, own[0].copy(), *own[1:])
+                run.objective.reading = Reading(theta.copy(), planned, found)
+                run.objective.plan(None)
+            run.solver.supply(loss)
+
 
 def finish_together(
-    runs: Sequence[Run], threads: int | None
-) -> Iterator[tuple[int, Solution | None]]:
-    """(index, solution) as each run ends. The solution is None if X is not finite."""
-    running = dict(enumerate(runs))
-    while running:
-        waiting: dict[bool, list[Run]] = {}
-        for index, run in list(running.items()):
+    runs: Iterable[tuple[Key, Run]], read: SharedRead
+) -> Iterator[tuple[Key, Run, Solution | None]]:
+    """As each run ends, which makes room for the next. The solution is None if X is not finite."""
+    queue = iter(runs)
+    waiting: dict[bool, list[tuple[Key, Run]]] = {True: [], False: []}
+    moving = list(islice(queue, read.room))
+    while moving or any(waiting.values()):
+        while moving:
+            key, run = moving.pop()
             try:
-                while (solution := run.finish(evaluates=False)) is None and run.needs_own_read:
+                while (solution := run.finish(evaluates=False)) is None and not read.serves(run):
                     run.solver.evaluate()
             except NonFiniteError:
                 solution = None
             else:
                 if solution is None:
-                    waiting.setdefault(run.objective.use_float32, []).append(run)
+                    waiting[run.objective.use_float32].append((key, run))
                     continue
-            del running[index]
-            yield index, solution
-        for use_float32, alike in waiting.items():
-            batches, thetas = zip(
-                *[(run.objective.data, run.solver.trial_theta) for run in alike], strict=True
-            )
-            sums = evaluate_together(list(batches), list(thetas), use_float32, threads)
-            for run, loss, gradient in zip(alike, *sums, strict=True):
-                run.solver.supply(loss, np.ascontiguousarray(gradient))
+            yield key, run, solution
+            moving += islice(queue, 1)
+        use_float32 = max(waiting, key=lambda kind: len(waiting[kind]) / read.size(kind))
+        size = read.size(use_float32)
+        moving, waiting[use_float32] = waiting[use_float32][:size], waiting[use_float32][size:]
+        if moving:
+            read.answer([run for _, run in moving], use_float32)
