@@ -16,7 +16,9 @@ nav:
   - inference.md
   - plots.md
   - saving.md
+  - deploying.md
   - many-models.md
+  - scans.md
   - large-data.md
   - migrating.md
   - compiled-api.md

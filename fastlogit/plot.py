@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._data.arrays import as_numbers
+from ._data.labels import encode
 from ._data.optional import require
 from ._results.model import Model
 from ._results.summary import Summary
@@ -13,7 +15,12 @@ from ._results.summary import Summary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["convergence", "cross_validation", "odds_ratios", "path"]
+    from ._results.scan import Scan
+
+__all__ = ["convergence", "cross_validation", "manhattan", "odds_ratios", "path", "qq"]
+
+MANY_DOTS = 5000
+CHI_SQUARE_MEDIAN = 0.454936423119573  # On one degree of freedom.
 
 
 def convergence(model: Model, ax: Axes | None = None) -> Axes:
@@ -106,6 +113,56 @@ def odds_ratios(model: Model | Summary, ax: Axes | None = None, *, most: int = 3
     ax.set_xlabel(f"Odds ratio {subject}against {summary.reference}{interval}", parse_math=False)
     if len(compared) > 1:
         _legend(ax, lines, [str(label) for label in compared.values()])
+    return ax
+
+
+def manhattan(
+    scan: Scan,
+    ax: Axes | None = None,
+    *,
+    groups: Any = None,
+    positions: Any = None,
+    level: float = 0.05,
+) -> Axes:
+    """-log10 p of each candidate, with Bonferroni's threshold for this `level`.
+
+    `groups`, such as chromosomes, stand side by side as they first occur, and `positions` place
+    the candidates within them. Of several outcomes, each candidate shows its smallest p-value.
+    """
+    logs = np.atleast_2d(scan.log10_p)
+    heights, count = -np.fmin.reduce(logs), logs.shape[1]
+    places = np.arange(count) if positions is None else as_numbers(positions, "positions")
+    if places.shape != (count,) or (groups is not None and len(groups) != count):
+        raise ValueError(f"groups and positions need one value for each of {count:,} candidates.")
+    names, codes, *_ = encode(np.zeros(count) if groups is None else groups, "groups", count)
+    ax, start, ticks = _axes(ax), 0.0, {}
+    members = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum()[:-1])
+    for turn, own in enumerate(sorted(members, key=lambda own: own[0])):
+        along = places[own] + (0 if groups is None else start - places[own].min())
+        ax.plot(along, heights[own], ".", ms=3, color=f"C{turn % 2}", rasterized=count > MANY_DOTS)
+        ticks[(start + along.max()) / 2] = str(names[codes[own[0]]])
+        start = along.max() + 1
+    tests = max(int(np.count_nonzero(~np.isnan(logs))), 1)
+    ax.axhline(np.log10(tests / level), color="0.3", linestyle="--", linewidth=1)
+    if groups is not None:
+        ax.set_xticks(list(ticks), ticks.values(), parse_math=False)
+    ax.set(xlabel="Candidate" if positions is None else "Position", ylabel="−log₁₀ p")
+    return ax
+
+
+def qq(scan: Scan, ax: Axes | None = None) -> Axes:
+    """The sorted -log10 p against those of uniform p-values, and the median's inflation, λ."""
+    is_tested = ~np.isnan(scan.statistic)
+    if not is_tested.any():
+        raise ValueError("The scan has no p-value to plot. See its `status`.")
+    ax, seen = _axes(ax), -np.sort(scan.log10_p[is_tested])
+    # The dots of large p-values lie on top of each other, so most are left out.
+    ranks = np.unique(np.geomspace(1, len(seen), MANY_DOTS).round().astype(int))
+    expected = np.log10(len(seen) / (ranks - 0.5))
+    lines = ax.plot(expected, seen[ranks - 1], ".", ms=3)
+    ax.axline((0, 0), slope=1, color="0.3", linestyle="--", linewidth=1)
+    ax.set(xlabel="Expected −log₁₀ p", ylabel="Observed −log₁₀ p")
+    _legend(ax, lines, [f"λ = {np.median(scan.statistic[is_tested]) / CHI_SQUARE_MEDIAN:.3f}"])
     return ax
 
 

@@ -27,3 +27,11 @@ def test_model_per_group():
     models = runpy.run_path(str(ROOT / "examples/model_per_group.py"))["models"]
     assert len(models) == 16
     assert models.converged.all()
+
+
+def test_scan_of_plink_files(tmp_path):
+    example = runpy.run_path(str(ROOT / "examples/scan_plink.py"))
+    found = example["scan_study"](example["write_study"](tmp_path / "study.bed", 600, 2100))
+    assert found.log10_p.argmin() == 0
+    assert found.converged.all()
+    assert 590 < found.n.mean() < 598

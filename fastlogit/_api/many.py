@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from threading import Lock
 from typing import Any
 
@@ -12,9 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core import tuning
+from .._core.diagonal import exclusive_runs
 from .._core.solver import Solver
 from .._data.design import ColumnTransform, Design
-from .._data.messages import BadValueError, listed, warn
+from .._data.messages import BadValueError, listed, require_choice, warn
 from .._data.stacks import ROWS, X_ROW, Stack, read_stack
 from .._data.targets import class_totals
 from .._diagnosis.aliasing import aliased_features
@@ -26,6 +28,7 @@ from .._objective.memory import require_memory
 from .._objective.objective import NonFiniteError, Objective, WarmStart
 from .._objective.ranges import FIGURES, RangeFits
 from .._objective.split import FIRTH_TOL, SplitEvaluator
+from .._results.coefficients import STORES, finished
 from .._results.models import Models
 from .._results.record import Inference
 from .._solvers.control import Control, Solution
@@ -66,6 +69,7 @@ def fit_many(
     sampling_weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    store: str = "float64",
     **options: Any,
 ) -> Models:
     """Fit one model for each group of rows, or for each entry along a leading axis.
@@ -76,10 +80,13 @@ def fit_many(
     ----------
     X : (n, p) as in `fit`, shared by all models, or an array of shape (B, n, p)
     y, weights, sampling_weights : (n,) or (B, n)
+        Many labels may also be a table or a sparse matrix, with a column for each.
     groups : (n,) labels, or the names of one or more columns of X. Each distinct one gets a model.
     offset : as in `fit`, with or without the leading axis
+    store : how `coef` is held: "float64", "float32", or "sparse" for the zeros that L1 leaves
     clusters, **options : as in `fit`
     """
+    require_choice("store", store, tuple(STORES))
     settings = Options.of(options, "fit_many")
     per_row = {
         "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
@@ -87,18 +94,20 @@ def fit_many(
     }  # fmt: skip
     stack = read_stack(X, per_row, settings.missing, settings.reference, settings.threads)
     settings.settle_covariance(stack.weighting, clusters is not None)
-    return fit_stack(stack, settings)
+    return fit_stack(stack, settings, store)
 
 
-def fit_stack(stack: Stack, options: Options) -> Models:
+def fit_stack(stack: Stack, options: Options, store: str = "float64") -> Models:
     with progress_bar(options.progress, "model", len(stack.places)) as advance:
-        models = _Job(stack, options.but(progress=False), advance).run()
+        models = _Job(stack, options.but(progress=False), store, advance).run()
     _report(models, options)
     return models
 
 
 class _Job:
-    def __init__(self, stack: Stack, options: Options, advance: Callable[..., object]) -> None:
+    def __init__(
+        self, stack: Stack, options: Options, store: str, advance: Callable[..., object]
+    ) -> None:
         self.stack, self.options, self.advance = stack, options, advance
         if len(stack.classes) < 2:
             raise ValueError(f"y has only one class ({stack.classes[0]}) in all the models.")
@@ -113,10 +122,11 @@ class _Job:
         self.has_errors = options.covariance is not None and self.penalty.is_plain
         self.shape = empty.shape.but(entries=stack.design.entries_per_row)
         count = len(stack.places)
+        size = self.shape.n_params
         require_memory(
-            32.0 * count * self.shape.n_params ** (2 if self.has_errors else 1),
+            count * (32.0 * size**2 if self.has_errors else 200 + STORES[store] * size),
             f"The result for {count:,} models",
-            "Fit them in parts.",
+            'Fit them in parts, or pass store="float32", or store="sparse" with l1.',
         )
         method, reference = describe_method(self.penalty, options), self.layout.reference(options)
         record = Inference(
@@ -126,7 +136,8 @@ class _Job:
             has_offset=stack.offset is not None,
             counts_rows=options.counts_rows(stack.weighting),
         )
-        self.models = Models.blank(count, self.layout.schema, stack.classes, record, stack.groups)
+        names = stack.groups if stack.label_names is None else np.array(stack.label_names)
+        self.models = Models.blank(count, self.layout.schema, stack.classes, record, names, store)
         self.models.n_dropped, self.models._group_names = stack.n_dropped, stack.group_names
 
     def run(self) -> Models:
@@ -148,6 +159,7 @@ class _Job:
             pending[self._fit_together(np.flatnonzero(pending))] = False
         for index in np.flatnonzero(pending).tolist():
             self._fit(index)
+        self.models.coef = finished(self.models.coef)
         hide_unidentified(self.models, stack, self.penalty, self._problem)
         return self.models
 
@@ -160,7 +172,6 @@ class _Job:
     def _fit_compiled(self, indices: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Returns which of them need a closer look."""
         stack, options, models, layout = self.stack, self.options, self.models, self.layout
-        arrays = stack.design, stack.labels, stack.shares, stack.weights, stack.offset
         polish_rows = SMALL_ENTRIES / max(self.shape.dense + self.shape.entries, 1)
         polish_rows = sys.maxsize if self.has_errors else int(polish_rows)
         tol = FIRTH_TOL if options.firth else -1 if options.tol is None else options.tol
@@ -172,7 +183,10 @@ class _Job:
 
         def fit_run(run: np.ndarray) -> list[np.ndarray]:
             fits = RangeFits(self._solver(), tol, polish_rows, start, self.has_errors, meat)
-            thetas, figures, covariances = fits.fit(*arrays, stack.places[run])
+            labels, places = stack.of_models(run)
+            thetas, figures, covariances = fits.fit(
+                stack.design, labels, stack.shares, stack.weights, stack.offset, places
+            )
             converged = np.isfinite(figures[:, 0])
             own: Any = slice(None) if converged.all() else converged
             terms = layout.coefficients(thetas[own].swapaxes(0, 1), self.penalty, options)
@@ -207,11 +221,12 @@ class _Job:
     ) -> Problem | None:
         """None for a model with one class, which is then complete."""
         stack = self.stack
-        x_row, n, *firsts = stack.places[index].tolist()
+        all_labels, places = stack.of_models(np.array([index]))
+        x_row, n, *firsts = places[0].tolist()
         labels, shares, weights, offset = (
             None if array is None else array[first : first + n]
             for array, first in zip(
-                (stack.labels, stack.shares, stack.weights, stack.offset),
+                (all_labels, stack.shares, stack.weights, stack.offset),
                 (firsts[0], *firsts),
                 strict=True,
             )
@@ -273,6 +288,7 @@ class _Job:
             known = null_hessian(
                 objective, is_flat and options.start is None and not options.class_weight
             )
+            shared = WarmStart(known, runs=exclusive_runs(objective.neighbours()))
             queue, lock = indices[::-1].tolist(), Lock()
 
             def runs() -> Iterator[tuple[tuple[int, Problem], Run]]:
@@ -282,7 +298,7 @@ class _Job:
                             return
                         index = queue.pop()
                     if problem := self._problem(index, columns, 1 if sparse else threads):
-                        own = self._objective(problem, use_float32, known)
+                        own = self._objective(problem, use_float32, copy(shared))
                         start = problem.start(options.start, own.penalty)
                         yield (index, problem), plan_run(own, start, make_control(problem, options))
 
@@ -295,12 +311,12 @@ class _Job:
             return map_reduce(work, range(min(threads or default_threads(), bundles)), threads)
         return []
 
-    def _objective(self, problem: Problem, use_float32: bool, known: Any) -> Objective:
+    def _objective(self, problem: Problem, use_float32: bool, warm: Any) -> Objective:
         data: Any = problem.data
         # Together the passes are bound by arithmetic, so float32 pays even on float64 data.
         data.is_float32 = data.is_moderate and use_float32
         data.shape = data.shape.but(row_bytes=0)
-        return Objective(data, problem.penalty(self.options), True, WarmStart(known))
+        return Objective(data, problem.penalty(self.options), True, warm)
 
     def _accept(self, index: int, problem: Problem, run: Run, solution: Solution | None) -> bool:
         solver = run.solver

@@ -25,6 +25,7 @@ from .inputs import (
 )
 from .labels import encode_clusters, encode_groups
 from .matrices import read_design
+from .outcomes import Indicators, indicator_values, read_labels
 from .schema import Schema
 from .targets import Counts, given_weights, read_offset, read_target, read_weights, weighting_of
 from .values import is_masked, is_sparse, is_table, names_of
@@ -48,12 +49,23 @@ class Stack:
     is_invalid: np.ndarray = field(init=False)  # The models with a missing label, weight or offset.
     n_dropped: np.ndarray = field(init=False)
     clusters: tuple[np.ndarray, np.ndarray] | None = None  # Laid out as X is.
+    indicators: Indicators | None = None  # In place of `labels`.
     groups: np.ndarray | None = None
+    label_names: tuple[str, ...] | None = None
     group_names: tuple[str, ...] = ()  # Of several columns.
 
     @property
     def n_scores(self) -> int:
         return 1 if len(self.classes) <= 2 else len(self.classes)
+
+    def of_models(self, indices: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+        """(`labels`, `places`) that serve these models."""
+        places = self.places[indices]
+        if self.indicators is None:
+            return self.labels, places
+        rows, n = places[:, Y_ROW] // places[:, ROWS], places[:, ROWS]
+        places[:, Y_ROW] = np.arange(len(places)) * n
+        return self.indicators.labels(rows), places
 
 
 def read_stack(X: Any, per_row: PerRow, missing: str, reference: Any, threads: int | None) -> Stack:
@@ -116,9 +128,13 @@ def one_against_rest(
     design: Design, schema: Schema, labels: np.ndarray, n_classes: int, weights: Any, weighting: str
 ) -> Stack:
     """A binary model for each class."""
+    from scipy.sparse import csr_array
+
     n, models = design.n_rows, np.arange(n_classes)
-    is_member = (labels == models[:, None]).astype(np.int32).ravel()
-    stack = Stack(design, schema, np.arange(2), is_member, None, weights, None, weighting)
+    stack = Stack(design, schema, np.arange(2), None, None, weights, None, weighting)
+    stack.indicators = Indicators(
+        csr_array((np.ones(n, bool), (labels, np.arange(n))), (n_classes, n))
+    )
     stack.places = np.zeros((n_classes, 5), np.intp)
     stack.places[:, ROWS], stack.places[:, Y_ROW] = n, n * models
     stack.is_invalid, stack.n_dropped = np.zeros(n_classes, bool), np.zeros(n_classes, int)
@@ -140,10 +156,18 @@ def _read_flat(
         return rows_of(values, _stand_ins(bad))
 
     y, (name, weights), offset = per_row["y"], given_weights(per_row), per_row["offset"]
-    y_count, y = (None, y) if isinstance(y, Counts) else _flatten(y, "y", n)
-    target = read_target(quarantined(y), None, n * (y_count or 1), y_count or 1)
-    review_target(target, n * (y_count or 1))
+    y_count, indicators, label_names = None, None, None
+    if not isinstance(y, Counts) and (several := read_labels(y, n)):
+        (y, label_names), y_count = several, several[0].shape[0]
+        # With a stacked X the labels are a small part of the memory, and are quicker read at once.
+        values = indicator_values(y) if design.n_rows == n or is_sparse(y) else None
+        y, indicators = (y.reshape(-1), None) if values is None else (values, Indicators(y))
+    size = len(y) if indicators else n * (y_count or 1)
+    target = read_target(quarantined(y), None, size, y_count or 1)
+    review_target(target, size)
     classes, labels, shares, trials, *_ = target.arranged(reference)
+    if indicators:
+        indicators, labels = indicators._replace(is_reversed=bool(classes[0])), None
     weight_count, weights = _flatten(
         None if weights is None else as_numbers(weights, name), name, n
     )
@@ -166,6 +190,7 @@ def _read_flat(
     stack = Stack(
         design, schema, classes, labels, shares, weights, offset, weighting_of(name, weights)
     )
+    stack.indicators, stack.label_names = indicators, label_names
     if (clusters := per_row["clusters"]) is not None:
         stack.clusters = encode_clusters(quarantined(clusters) if dropping else clusters, n)
     return stack, {"y": y_count, "weights": weight_count, "offset": offset_count}, bad_rows

@@ -77,6 +77,7 @@ def _restore_model(content: Content) -> Model:
 
 
 def _restore_models(content: Content) -> Models:
+    sparse = content.pop("coef") if isinstance(content["coef"], dict) else None
     (count,), (schema, shape) = content["status"].shape, _restore_schema(content)
     unidentified = _restore_unidentified(content, schema, (count, *shape))
     method = _restore_inference(content.pop("method"), shape)
@@ -87,6 +88,8 @@ def _restore_models(content: Content) -> Models:
     layout: Layout = {name: (kinds, (count,)) for name, kinds in each.items()}
     layout |= {"coef": ("f", (count, *shape)), "intercept": ("f", (count, shape[0]))}
     content = _with_arrays(content, layout | {"totals": ("f", (count, 2))})
+    if sparse is not None:
+        content["coef"] = _restore_sparse(sparse, (count * shape[0], shape[1]))
     older: Content = {"gap": np.full(count, np.nan), "separating": {}}  # What format 1 lacks,
     older["n_dropped"] = np.zeros(count, int)  # and format 2 as well.
     totals, names = content.pop("totals"), content.pop("group_names", ())
@@ -102,7 +105,6 @@ def _restore_schema(content: Content) -> tuple[Schema, tuple[int, int]]:
     shape = 1 if n_classes == 2 else n_classes, schema.n_features
     is_sound = (
         n_classes > 1
-        and content["coef"].shape[-2:] == shape
         and (schema.names is None or len(schema.names) == schema.n_columns)
         and list(schema.levels) == sorted(schema.levels)
         and all(0 <= column < schema.n_columns for column in schema.levels)
@@ -112,6 +114,17 @@ def _restore_schema(content: Content) -> tuple[Schema, tuple[int, int]]:
         raise ValueError("its arrays do not fit its columns and classes")
     content |= _with_arrays({"classes": content["classes"]}, {"classes": (LABELS, (n_classes,))})
     return schema, shape
+
+
+def _restore_sparse(parts: Content, shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csr_array
+
+    size = parts["values"].shape[:1]
+    layout = {"values": ("f", size), "columns": ("i", size), "starts": ("i", (shape[0] + 1,))}
+    parts = _with_arrays(parts, layout)
+    matrix = csr_array((parts["values"], parts["columns"], parts["starts"]), shape)
+    matrix.check_format(full_check=True)
+    return matrix
 
 
 def _restore_inference(content: Content, shape: tuple[int, int]) -> Inference:

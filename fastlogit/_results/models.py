@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -16,13 +17,15 @@ from .._data.matrices import refuse_values
 from .._data.messages import listed
 from .._data.schema import Schema
 from .._data.stacks import order_by_group
-from .._data.targets import require_finite
+from .._data.targets import read_offset, require_finite
 from .._data.values import is_lazy, is_records, is_sparse, is_table
 from .._kernels.predict import Output
 from .._objective.memory import require_memory
 from .._solvers.control import Iteration
+from .coefficients import blank, some_models
 from .model import Model
 from .prediction import NEEDS_OFFSET, Unseen, link, read_rows, report_absent, working_terms
+from .ranking import top_scores
 from .record import Errors, Inference, Unidentified
 from .summary import two_sided
 
@@ -38,14 +41,15 @@ class Models(Sequence[Model]):
     ----------
     coef : (B, rows of a model's `coef`, features)
         A coefficient or intercept that a model's own rows do not identify is NaN.
+        With `store="sparse"` it is a CSR matrix, whose rows are the first two axes.
     status : as in `Model`, or "one_class" (infinite intercepts), or "invalid" (all NaN)
-    groups : each model's group, in sorted order, or None
+    groups : each model's group, in sorted order, or its label's name, or None
     gap : as in `Model`, and NaN where the status is "one_class" or "invalid"
     aliased, separating : {model: those of its features}, for the models that have any
     n_dropped : each model's rows that `missing="drop"` left out
     """
 
-    coef: np.ndarray
+    coef: Any
     intercept: np.ndarray
     classes: np.ndarray
     status: np.ndarray
@@ -67,11 +71,17 @@ class Models(Sequence[Model]):
 
     @classmethod
     def blank(
-        cls, count: int, schema: Schema, classes: np.ndarray, method: Inference, groups: Any
+        cls,
+        count: int,
+        schema: Schema,
+        classes: np.ndarray,
+        method: Inference,
+        groups: Any,
+        store: str = "float64",
     ) -> Models:
         shape = count, 1 if len(classes) == 2 else len(classes), len(schema.features)
         return cls(
-            np.full(shape, np.nan), np.full(shape[:2], np.nan), classes,
+            blank(shape, store), np.full(shape[:2], np.nan), classes,
             np.full(count, "invalid", "U9"), np.full(count, np.nan), np.full(count, np.nan),
             np.zeros(count, int), np.zeros(count, int), groups, {}, {}, schema, method,
             np.full((count, 2), np.nan), {}, np.zeros(count, int),
@@ -88,16 +98,20 @@ class Models(Sequence[Model]):
 
     def hide(self, is_unknown: np.ndarray, is_absent: np.ndarray) -> None:
         """Makes the (models, terms) in `is_unknown` NaN. Predictions keep their values."""
-        terms = np.concatenate([self.intercept[..., None], self.coef], axis=2)
+        terms = self._terms()
         terms[..., 1:] *= ~self._schema.to_features(
             np.pad(is_absent, ((0, 0), (self._schema.n_numeric, 0)))
         )[:, None]
         self._unidentified = Unidentified(terms, is_absent)
         self.intercept[is_unknown[:, 0]] = np.nan
-        self.coef.swapaxes(1, 2)[is_unknown[:, 1:]] = np.nan
+        if is_sparse(self.coef):
+            blanks = np.where(is_unknown[:, 1:], np.nan, 0).repeat(terms.shape[1], axis=0)
+            self.coef = self.coef + type(self.coef)(blanks)
+        else:
+            self.coef.swapaxes(1, 2)[is_unknown[:, 1:]] = np.nan
         for index in np.flatnonzero(is_unknown.any(axis=1)).tolist():
             if (covariance := self._record(index).covariance) is not None:
-                hidden = np.tile(is_unknown[index], self.coef.shape[1])
+                hidden = np.tile(is_unknown[index], terms.shape[1])
                 covariance[hidden] = covariance[:, hidden] = np.nan
 
     def reserve_errors(self, kind: str | None, is_sample: bool) -> None:
@@ -136,7 +150,17 @@ class Models(Sequence[Model]):
             self.intercept[index] = logs[1] - logs[0] if len(logs) == 2 else logs
 
     def __len__(self) -> int:
-        return len(self.coef)
+        return len(self.status)
+
+    def _coef(self, models: slice = slice(None)) -> np.ndarray:
+        return some_models(self.coef, self.intercept.shape[1], models)
+
+    def _terms(self) -> np.ndarray:
+        return np.concatenate([self.intercept[..., None], self._coef()], axis=2)
+
+    def _working_terms(self, models: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        hidden = self._unidentified and Unidentified(*(own[models] for own in self._unidentified))
+        return working_terms(self._coef(models), self.intercept[models], hidden)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
@@ -144,7 +168,8 @@ class Models(Sequence[Model]):
         i = range(len(self))[index]
         history = (Iteration(math.nan, math.nan, 0),) * int(self.n_iter[i])
         return Model(
-            self.coef[i].copy(), self.intercept[i].copy(), self.classes, str(self.status[i]),
+            self._coef(slice(i, i + 1))[0].copy(), self.intercept[i].copy(), self.classes,
+            str(self.status[i]),
             float(self.objective[i]), float(self.gap[i]), int(self.n_passes[i]), history,
             self.aliased.get(i, ()), self.separating.get(i, ()), self._schema, None,
             self._record(i),
@@ -194,7 +219,7 @@ class Models(Sequence[Model]):
     @property
     def p_value(self) -> np.ndarray:
         """Of two-sided Wald tests, shaped like `std_error`. Classes are against the reference."""
-        terms = np.concatenate([self.intercept[..., None], self.coef], axis=2)
+        terms = self._terms()
         with np.errstate(all="ignore"):
             if terms.shape[1] > 1:
                 reference = self._method.reference
@@ -238,6 +263,30 @@ class Models(Sequence[Model]):
         """(B, n) labels, or (n,) with `groups`. Those of invalid models are masked."""
         return self._apply(X, groups, offset, unseen, Output.CLASSES)
 
+    def predict_top(
+        self, X: Any, k: int = 5, offset: Any = None, *, unseen: Unseen = "error"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(labels, probabilities), each (n, k): the binary models that score each row highest.
+
+        A label is a model's name in `groups`, or else its index. The likeliest comes first.
+        It never holds the scores of all the rows under all the models.
+        """
+        usable = int(np.count_nonzero(self.status != "invalid"))
+        if len(self.classes) > 2:
+            raise ValueError("predict_top ranks binary models, and these have more classes.")
+        if not (isinstance(k, Integral) and 1 <= k <= usable):
+            raise ValueError(f"k must be a whole number from 1 to {usable:,}, not {k!r}.")
+        if offset is None and self._method.has_offset:
+            raise ValueError(NEEDS_OFFSET)
+        design, per_row = read_rows(self._schema, X, {"offset": offset}, unseen)
+        if self._unidentified is not None:
+            report_absent(design, self._schema, self._unidentified.is_absent, unseen)
+        offset = read_offset(per_row["offset"], design.n_rows, 1)
+        places, scores = top_scores(design, self._schema, self._working_terms, len(self), k)
+        scores += 0 if offset is None else offset
+        labels = places if self.groups is None else self.groups[places]
+        return labels, link(scores[..., None], Output.PROBABILITIES)[..., 1].copy()
+
     def _apply(self, X: Any, groups: Any, offset: Any, unseen: Unseen, output: Output) -> Any:
         if offset is None and self._method.has_offset:
             raise ValueError(NEEDS_OFFSET)
@@ -258,7 +307,7 @@ class Models(Sequence[Model]):
         return np.ma.masked_array(labels, unknown) if unknown.any() else labels
 
     def _scores(self, X: Any, groups: Any, offset: Any, unseen: Unseen) -> np.ndarray:
-        count, n_scores, n_features = self.coef.shape
+        (count, n_scores), n_features = self.intercept.shape, self._schema.n_features
         rows = None
         if not (is_sparse(X) or is_table(X) or is_records(X)) and np.ndim(X) == 3:
             X = as_numbers(X, "X")
@@ -271,7 +320,7 @@ class Models(Sequence[Model]):
         if self._unidentified is not None:
             report_absent(design, self._schema, self._unidentified.is_absent, unseen, owners)
         # Intercepts are added last, because they are not all finite.
-        coef, intercept = working_terms(self.coef, self.intercept, self._unidentified)
+        coef, intercept = self._working_terms()
         slopes = np.nan_to_num(coef).reshape(count * n_scores, n_features)
         thetas = self._schema.to_theta(slopes, np.zeros(len(slopes)), design.n_columns)
         if rows is not None:
@@ -312,7 +361,7 @@ class Models(Sequence[Model]):
 
     def to_frame(self, backend: Literal["pandas", "polars", "pyarrow"] = "pandas") -> Any:
         """A row for each model, or each model and class."""
-        count, n_scores, n_features = self.coef.shape
+        (count, n_scores), n_features = self.intercept.shape, self._schema.n_features
         key = {"model": np.arange(count)} if self.groups is None else {"group": self.groups}
         if self._group_names:
             parts = map(np.array, zip(*key["group"], strict=True))
@@ -325,7 +374,7 @@ class Models(Sequence[Model]):
             columns["class"] = np.tile(self.classes, count)
         columns["intercept"] = self.intercept.ravel()
         for name, values in zip(
-            self.feature_names, self.coef.reshape(count * n_scores, n_features).T, strict=True
+            self.feature_names, self._coef().reshape(count * n_scores, n_features).T, strict=True
         ):
             while name in columns:
                 name += "_"
@@ -338,7 +387,10 @@ class Models(Sequence[Model]):
         """Write to a path or a binary file, for `fastlogit.load`."""
         from .archive import describe, write_archive
 
-        write_archive(path, "models", describe(self))
+        content = describe(self)
+        if is_sparse(coef := self.coef):
+            content["coef"] = {"values": coef.data, "columns": coef.indices, "starts": coef.indptr}
+        write_archive(path, "models", content)
 
 
 def _scores_by_owner(design: Any, thetas: np.ndarray, owners: np.ndarray) -> np.ndarray:

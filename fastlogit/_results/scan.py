@@ -4,30 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from html import escape
-from typing import Any
 
 import numpy as np
 from scipy.special import log_ndtr
 
-from .._data.messages import require_choice
+from .tables import Page, Report, Table
 
 SHOWN = 10
 COLUMNS = (
-    "coef",
-    "std_error",
-    "statistic",
-    "p_value",
-    "log10_p",
-    "q_value",
-    "n",
-    "status",
-    "firth",
-)
+    "coef", "std_error", "statistic", "p_value", "log10_p", "q_value", "n", "status", "firth",
+)  # fmt: skip
 
 
 @dataclass(eq=False, repr=False)
-class Scan:
+class Scan(Report):
     """Arrays of shape (candidates,), or (outcomes, candidates). What is not defined is NaN.
 
     Attributes
@@ -76,16 +66,9 @@ class Scan:
         p.flat[order] = np.minimum.accumulate(scaled[::-1])[::-1]
         return p
 
-    def to_frame(self, library: str = "pandas") -> Any:
-        """A "pandas", "polars" or "pyarrow" table, with a row for each model."""
-        require_choice("library", library, ("pandas", "polars", "pyarrow"))
-        import narwhals.stable.v2 as nw
-
+    def _columns(self) -> dict[str, np.ndarray]:
         columns = {name: getattr(self, name).ravel() for name in COLUMNS}
-        backend: Any = library
-        return nw.from_dict(
-            self._keys(np.arange(self.coef.size)) | columns, backend=backend
-        ).to_native()
+        return self._keys(np.arange(self.coef.size)) | columns
 
     def _keys(self, models: np.ndarray) -> dict[str, np.ndarray]:
         places = np.unravel_index(models, self.coef.shape)
@@ -95,7 +78,7 @@ class Scan:
             for (axis, names), own in zip(list(axes.items())[-len(places) :], places, strict=True)
         }
 
-    def _table(self) -> tuple[str, list[list[str]]]:
+    def _page(self) -> Page:
         logs = self.log10_p.ravel()
         best = np.argsort(logs, kind="stable")[:SHOWN]
         columns = {axis: [*map(str, own)] for axis, own in self._keys(best).items()}
@@ -106,18 +89,8 @@ class Scan:
         counts = zip(*np.unique(self.status, return_counts=True), strict=True)
         tally = ", ".join(f"{count:,} {status}" for status, count in counts)
         title = f'Scan by the "{self.test}" test: {tally}. The smallest p-values:'
-        return title, [list(columns), *map(list, zip(*columns.values(), strict=True))]
-
-    def __repr__(self) -> str:
-        title, rows = self._table()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join([title, *("  ".join(map(str.rjust, row, widths)) for row in rows)])
-
-    def _repr_html_(self) -> str:
-        title, rows = self._table()
-        lines = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows)
-        body = "".join(f"<tr>{line}</tr>" for line in lines)
-        return f"<table><caption>{escape(title)}</caption>{body}</table>"
+        rows = [list(columns), *map(list, zip(*columns.values(), strict=True))]
+        return Page([], [Table(title, rows)])
 
 
 def _from_log(log10: float) -> str:

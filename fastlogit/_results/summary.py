@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from html import escape
 from importlib import import_module
 from statistics import NormalDist
 from typing import Any, Protocol
 
 import numpy as np
 
-from .._data.messages import listed, require_choice
+from .._data.messages import listed
 from .record import Inference
+from .tables import Page, Report, Table, cell
 
 COLUMNS = (
     "coef", "std_error", "z", "p_value", "ci_lower", "ci_upper",
@@ -44,7 +44,7 @@ class Estimates(Protocol):
     def feature_names(self) -> tuple[str, ...]: ...
 
 
-class Summary:
+class Summary(Report):
     """What `Model.summary` returns. A statistic that is not valid for the fit is NaN.
 
     Attributes
@@ -104,47 +104,16 @@ class Summary:
         self.null_deviance = 2 * (fit.loglik_saturated - fit.loglik_null)
         self.notes = tuple(self._notes(model))
 
-    def to_frame(self, library: str = "pandas") -> Any:
-        """A "pandas", "polars" or "pyarrow" table, with a row for each estimated class and term.
-
-        The odds are those of its column "class" against `reference`.
-        """
-        require_choice("library", library, ("pandas", "polars", "pyarrow"))
+    def _columns(self) -> dict[str, Any]:
+        """A row for each estimated class and term. The odds are of "class" against `reference`."""
         rows, first = list(self._compared), self._first_term
         terms = list(self.terms[first:])
         compared = self.classes[1:] if len(self.classes) == 2 else self.classes[rows]
         columns: dict[str, Any] = {"class": compared.repeat(len(terms)), "term": terms * len(rows)}
-        columns |= {name: getattr(self, name)[rows, first:].ravel() for name in COLUMNS}
-        module = import_module(library)
-        return module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
+        return columns | {name: getattr(self, name)[rows, first:].ravel() for name in COLUMNS}
 
-    def __repr__(self) -> str:
-        tables = dict(self._tables())
-        rows = [row for table in tables.values() for row in table]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-
-        def line(row: list[str]) -> str:
-            numbers = map(str.rjust, row[1:], widths[1:])
-            return "  ".join([row[0].ljust(widths[0]), *numbers]).rstrip()
-
-        blocks = [self._heading()]
-        blocks += [[caption, *map(line, table)] for caption, table in tables.items()]
-        blocks.append(self._footing())
-        return "\n\n".join("\n".join(block) for block in blocks if block)
-
-    def _repr_html_(self) -> str:
-        def line(row: list[str], tag: str) -> str:
-            name = f'<th style="text-align: left">{escape(row[0])}</th>'
-            return f"<tr>{name}{''.join(f'<{tag}>{escape(c)}</{tag}>' for c in row[1:])}</tr>"
-
-        parts = [f"<p>{'<br>'.join(map(escape, self._heading()))}</p>"]
-        for caption, (header, *rows) in self._tables():
-            parts.append(
-                f"<table><caption>{escape(caption)}</caption><thead>{line(header, 'th')}</thead>"
-                f"<tbody>{''.join(line(row, 'td') for row in rows)}</tbody></table>"
-            )
-        parts += [f"<p>{escape(note)}</p>" for note in self._footing()]
-        return f"<div>{''.join(parts)}</div>"
+    def _page(self) -> Page:
+        return Page(self._heading(), list(self._tables()), self._footing())
 
     @property
     def _first_term(self) -> int:
@@ -211,7 +180,7 @@ class Summary:
         hidden = len(self.terms) - self._first_term - SHOWN_TERMS
         return [f"to_frame() has {hidden:,} more terms."] * (hidden > 0) + list(self.notes)
 
-    def _tables(self) -> Iterator[tuple[str, list[list[str]]]]:
+    def _tables(self) -> Iterator[Table]:
         """A caption for each class, and rows of cells under a header."""
         tail = 50 * (1 - self.level)
         columns = {
@@ -228,10 +197,10 @@ class Summary:
         shown = range(self._first_term, len(self.terms))[:SHOWN_TERMS]
         for k, label in self._compared.items():
             rows = [
-                [self.terms[j], *(_cell(name, values[k, j]) for name, values in columns.items())]
+                [self.terms[j], *(cell(name, values[k, j]) for name, values in columns.items())]
                 for j in shown
             ]
-            yield f"Class {label} against {self.reference}", [["", *columns], *rows]
+            yield Table(f"Class {label} against {self.reference}", [["", *columns], *rows])
 
 
 def two_sided(z: np.ndarray) -> np.ndarray:
@@ -240,11 +209,3 @@ def two_sided(z: np.ndarray) -> np.ndarray:
         import_module("scipy.special").erfc if z.size > 1000 else np.vectorize(math.erfc, [float])
     )
     return erfc(abs(z) / math.sqrt(2))
-
-
-def _cell(column: str, value: float) -> str:
-    if column == "p" and value < 1e-300:
-        return "<1e-300"
-    if column == "coef" and value == math.inf:
-        return "+inf"
-    return format(value, {"z": ".2f", "p": "#.3g"}.get(column, "#.4g")).rstrip(".")

@@ -44,12 +44,13 @@ class KnownHessian(NamedTuple):
 def null_hessian(objective: Objective, is_flat: bool) -> KnownHessian | None:
     """At zero the Hessian is much the same whatever y is, so one serves many fits."""
     prices, structure = Prices(objective), WHOLE if objective.shape.n_scores == 1 else SHARED
-    if structure not in prices:
+    plan = prices.least(DIAGONAL)
+    if structure in prices:
+        half = prices.make(structure, objective.shape.rows / 2)  # Other weights make it a sketch.
+        plan = half if half.time <= 50 * prices.iteration else plan
+    if plan.structure == DIAGONAL and not (is_flat and prices.first().structure == DIAGONAL):
         return None
-    plan = prices.make(structure, objective.shape.rows / 2)  # Other weights make it a sketch.
-    if plan.time > 50 * prices.iteration:
-        return None
-    request = Request(diagonal=True, sketch=Sketch(structure))
+    request = Request(diagonal=True, sketch=Sketch(plan.structure))
     sums = objective.evaluate(np.zeros(objective.penalty.shape), request)
     return KnownHessian(plan, sums, is_flat)
 
@@ -88,7 +89,8 @@ class Sketcher:
         if reading is not None and np.array_equal(reading.theta, theta):
             _, request, sums = reading
         elif (planned := self.request(plan)) is None:
-            request, sums = Request(), self._rescaled(theta[0])
+            sketch = self._sketch(plan) if plan.structure == DIAGONAL else None
+            request, sums = Request(sketch=sketch), self._rescaled(theta[0])
         else:  # The line search refused the point that it was planned for.
             request, sums = planned, objective.evaluate(theta, planned)
         self.diagonal, sketch = sums.diagonal, request.sketch
@@ -115,7 +117,9 @@ class Sketcher:
         """The known sums, with their diagonal moved from zero to a null model."""
         sums, n_classes = self.known.sums, max(len(intercepts), 2)  # type: ignore[union-attr]
         p = softmax(np.append(0, intercepts)[None, -n_classes:])[0, -len(intercepts) :]
-        return replace(sums, diagonal=sums.diagonal * p * (1 - p) * n_classes**2 / (n_classes - 1))
+        scale = p * (1 - p) * n_classes**2 / (n_classes - 1)
+        first = None if sums.first is None else sums.first * scale
+        return replace(sums, first=first, diagonal=sums.diagonal * scale)
 
     def _learn_norm(self, diagonal: np.ndarray) -> None:
         self.curvatures = np.einsum("jk->j", diagonal)

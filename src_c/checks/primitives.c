@@ -134,6 +134,26 @@ static void check_sparse(ptrdiff_t classes, ptrdiff_t n, int is_csr, int squared
     }
 }
 
+/* Row r has r % 7 entries, which leaves every remainder of the unrolled loop. */
+static void check_bundle(ptrdiff_t n, int squared) {
+    enum { COLUMNS = 11 };
+    ptrdiff_t width = 64 / ops->item_size;
+    double values[7 * LD];
+    int64_t starts[LD] = {0};
+    int32_t indices[7 * LD + FL_BUNDLE_LOOKAHEAD] = {0};
+    EACH(r, LD - 1) starts[r + 1] = starts[r] + r % 7;
+    EACH(e, 7 * LD) indices[e] = e * 4 % COLUMNS, values[e] = drand48();
+    ops->bundle_product(&(fl_sparse){starts, indices, values, 1, 0, 1, 0}, 1, n, squared, &a, &out);
+    EACH(r, n) EACH(k, width) {
+        double sum = 0;
+        for (ptrdiff_t e = starts[1 + r]; e < starts[2 + r]; e++) {
+            ptrdiff_t item = indices[e] * width + k;
+            sum += values[e] * (squared ? values[e] : 1) * at(&a, item / LD, item % LD);
+        }
+        EXPECT(at(&out, (r * width + k) / LD, (r * width + k) % LD), sum);
+    }
+}
+
 /* Of column r of `a`. */
 static double log_sum_exp(ptrdiff_t classes, ptrdiff_t r, int with_zero) {
     double sum = with_zero;
@@ -210,7 +230,7 @@ static void check_table(const char *name, const fl_primitives *table) {
         ptrdiff_t n = sizes[i];
         fill(&a, -1, 1), fill(&b, -1, 1), fill(&before, -1, 1), fill(&w, 0.01, 0.99);
         for (ptrdiff_t r = n; r < LD; r++) put(&w, 0, r, 0);
-        check_vectors(n), check_map(n);
+        check_vectors(n), check_map(n), check_bundle(n, 0), check_bundle(n, 1);
         EACH(j, SIZES) {
             ptrdiff_t m = sizes[j];
             check_loading(m, n), check_gram(m, n), check_normalisers(m, n);

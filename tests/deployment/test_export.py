@@ -135,7 +135,7 @@ def test_an_offset(run, table):
 
 def test_many_columns_and_classes(run):
     rng = np.random.default_rng(0)
-    for columns, classes in ((1200, 2), (2, 130)):
+    for columns, classes in ((1010, 2), (2, 130)):
         X = rng.normal(size=(260, columns))
         estimator = fastlogit.LogisticRegression().fit(X, np.arange(260) % classes)
         assert_allclose(run(estimator, X[:2]), estimator.predict_proba(X[:2]))

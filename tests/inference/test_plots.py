@@ -59,3 +59,23 @@ def test_cross_validation(ax):
     assert plot.cross_validation(cv, ax) is ax
     assert_allclose(ax.lines[0].get_ydata(), [2, 5])
     assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {1, 3, 4, 6}
+
+
+@pytest.fixture
+def scan():
+    rng = np.random.default_rng(0)
+    return fastlogit.scan(None, rng.random(200) < 0.5, np.c_[rng.normal(size=(200, 5)), [1] * 200])
+
+
+def test_manhattan(ax, scan):
+    plot.manhattan(scan, ax, groups=np.repeat(NAMES[::-1], 3), positions=[5, 7, 6, 10, 20, 30])
+    assert tuple(label.get_text() for label in ax.get_xticklabels()) == NAMES[::-1]
+    dots = np.hstack([line.get_data() for line in ax.lines[:2]])
+    assert_allclose(dots, [[0, 2, 1, 3, 13, 23], -np.log10(scan.p_value)])
+    assert_allclose(ax.lines[2].get_ydata(), 2)  # Five tests at 5%.
+
+
+def test_qq(ax, scan):
+    expected, seen = plot.qq(scan, ax).lines[0].get_data()
+    assert_allclose(10**-expected, [0.1, 0.3, 0.5, 0.7, 0.9])
+    assert_allclose(10**-seen, np.sort(scan.p_value[:5]))

@@ -57,6 +57,7 @@ def test_same_parameters(ours):
         {"fit_intercept": False},
     ],
 )
+@pytest.mark.filterwarnings("ignore:Setting penalty=None")  # scikit-learn 1.8 says so of C=inf.
 def test_same_optimum(classes, options):
     X, y = draw(0, 300, 5, classes)
     weights = np.random.default_rng(0).random(300)
