@@ -275,9 +275,8 @@ class _Job:
         problems = (self._problem(index, columns) for index in indices.tolist())
         if (first := next(filter(None, problems), None)) is None:
             return []
-        is_bundled = n_scores == 1 and design.entries_per_row > design.n_dense
         with suppress(NonFiniteError, BadValueError):
-            sparse = SparseColumns(design) if is_bundled else None
+            sparse = SparseColumns(design) if _suits_bundles(design, n_scores) else None
             use_float32 = sparse.suits_float32 if sparse else design.sparse is None
             objective = self._objective(first, use_float32, None)
             if needs_working_sets(objective) or len(
@@ -316,7 +315,9 @@ class _Job:
         # Together the passes are bound by arithmetic, so float32 pays even on float64 data.
         data.is_float32 = data.is_moderate and use_float32
         data.shape = data.shape.but(row_bytes=0)
-        return Objective(data, problem.penalty(self.options), True, warm)
+        objective = Objective(data, problem.penalty(self.options), True, warm)
+        objective.is_bundled = _suits_bundles(data.design, data.n_scores)
+        return objective
 
     def _accept(self, index: int, problem: Problem, run: Run, solution: Solution | None) -> bool:
         solver = run.solver
@@ -329,6 +330,10 @@ class _Job:
         )
         self.advance()
         return True
+
+
+def _suits_bundles(design: Design, n_scores: int) -> bool:
+    return n_scores == 1 and design.entries_per_row > design.n_dense
 
 
 def _report(models: Models, options: Options) -> None:

@@ -27,6 +27,7 @@ STIFFNESS = 1e5  # A column with this many times the usual curvature gets an exa
 FLOAT32_SKETCH_PIVOT = 1e-5  # Under these pivots, float32's rounding would distort a direction.
 FLOAT32_PASS_PIVOT = 1e-7
 ROW_SPACE_BUDGET = 60.0  # Iterations that a start from the products of wide rows may cost.
+BUNDLED_DIAGONAL = 12.0  # Iterations that a diagonal costs, where it slows a whole bundle's read.
 FACTORS = 32.0  # The rank of the metric for wide dense rows.
 
 # Proofs.

@@ -39,6 +39,7 @@ class Reading(NamedTuple):
 class Objective(RowEvaluator):
     planned: Request | None = None
     reading: Reading | None = None  # The result of what was planned.
+    is_bundled = False  # Whether its plain reads are shared, and cost a fraction of any other.
 
     def __init__(
         self, data: Data, penalty: Penalty, use_float32: bool = False, warm: WarmStart | None = None

@@ -73,7 +73,8 @@ class Planner:
             return last or (Nesterov if self.method == "gd" else Newton)(penalty)
         # Each pair costs two sweeps over two vectors; together they may cost half a pass.
         pairs = shape.pass_time(objective.use_float32) / (2 * shape.n_params)
-        return LBFGS(penalty, int(min(max(pairs, 4) * (1 + (shape.n_params < 300_000)), 24)))
+        pairs = max(pairs, 4) * (1 + (shape.n_params < 300_000))
+        return LBFGS(penalty, int(max(min(pairs, 24) / (5 if objective.is_bundled else 1), 4)))
 
     def review(self) -> None:
         solver, prices, passes = self.solver, self.prices, self.objective.n_passes

@@ -40,8 +40,9 @@ class Prices:
         self.entries = entries = shape.rows * (1 + shape.dense + shape.entries)
         self.is_smooth = objective.penalty.is_smooth
         room, is_smooth = memory_limit() / 4, objective.penalty.is_smooth
+        passes = tuning.BUNDLED_DIAGONAL if objective.is_bundled else 1
         self.prices: dict[Structure, tuple[float, float]] = {
-            DIAGONAL: (2 * CALL + self.iteration, 0)
+            DIAGONAL: (2 * CALL + passes * self.iteration, 0)
         }
         if shape.n_scores > 1 and is_smooth:
             # Blocks save about half the passes, so a solve with them must not cost many.
