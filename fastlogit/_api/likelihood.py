@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from .._data.arrays import as_numbers
 from .._data.inputs import read_inputs, review_columns
+from .._data.memory import require_memory
 from .._data.targets import read_indices, read_offset, read_weights
 from .._kernels.linalg import all_finite, unfold_pairs
 from .._kernels.plain import read_plain
 from .._objective.batch import Batch
 from .._objective.evaluation import EXACT_HESSIAN, GRADIENT, Evaluation, Request
-from .._objective.memory import require_memory
 
 FEW_PARAMETERS = 1000
 LOSS = Request(gradient=False)

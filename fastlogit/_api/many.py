@@ -16,6 +16,7 @@ from .._core import tuning
 from .._core.diagonal import exclusive_runs
 from .._core.solver import Solver
 from .._data.design import ColumnTransform, Design
+from .._data.memory import require_memory
 from .._data.messages import BadValueError, listed, require_choice, warn
 from .._data.stacks import ROWS, X_ROW, Stack, read_stack
 from .._data.targets import class_totals
@@ -24,7 +25,6 @@ from .._kernels.loss import Meat
 from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce
 from .._objective.batch import Batch
-from .._objective.memory import require_memory
 from .._objective.objective import NonFiniteError, Objective, WarmStart
 from .._objective.ranges import FIGURES, RangeFits
 from .._objective.split import FIRTH_TOL, SplitEvaluator

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from .._core import tuning
 from .._core.penalty import Penalty
 from .._data.arrays import as_numbers
+from .._data.memory import require_memory
 from .._objective.batch import Batch
-from .._objective.memory import require_memory
 from .._objective.objective import Objective, WarmStart
 from .._results.model import Model
 from .._solvers.control import Control, Solution

@@ -12,6 +12,7 @@ from .._core.penalty import Penalty
 from .._data.design import ColumnTransform
 from .._data.inputs import Inputs, read_inputs, require_some_rows, review_columns, review_target
 from .._data.labels import encode_clusters
+from .._data.memory import require_memory
 from .._data.schema import Schema
 from .._data.targets import (
     class_factors,
@@ -23,7 +24,6 @@ from .._data.targets import (
 )
 from .._objective.batch import Batch
 from .._objective.evaluation import Data, Evaluation, Request, Sketch, Structure
-from .._objective.memory import require_memory
 from .._results.record import Inference
 from .._solvers.control import Separation
 from .options import Options, per_column, strengths

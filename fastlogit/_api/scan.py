@@ -13,11 +13,11 @@ from .._data.arrays import as_numbers
 from .._data.candidates import is_iterator, read_blocks
 from .._data.inputs import Inputs, drop_missing, pair_rows, require_some_rows, review_columns
 from .._data.matrices import LARGEST_VALUE, read_design, refuse_values
+from .._data.memory import require_memory
 from .._data.messages import listed, require_choice, warn
 from .._data.outcomes import read_outcomes
 from .._data.targets import read_weights, require_finite, weighting_of
 from .._objective.candidates import Firth, Test
-from .._objective.memory import require_memory
 from .._results.scan import Scan
 from ..exceptions import RankWarning, SeparationWarning
 from .options import Options

@@ -34,7 +34,7 @@ ROUGH = 1e-3  # The tolerance of a null model that is only a start.
 # See `CandidateFits`. As in `fit`, small models get more digits.
 SMALL_ERROR, LARGE_ERROR = 1e-7, 2e-4
 RUN_ITEMS = 1 << 21  # The cells of the candidates in one task,
-LEAST_RUN = 32  # but enough columns to be worth the null model's pass, if each thread has a task.
+LEAST_RUN, LONGEST_RUN = 64, 4096  # but enough columns to be worth the null model's pass.
 VERDICT, COEF, STD_ERROR, STATISTIC, GAP, N, HAS_FIRTH = range(len(FIGURES))
 
 
@@ -131,8 +131,9 @@ class Scanner:
         outcomes, n = self.labels.shape
         findings = np.empty((outcomes, block.size, len(FIGURES)))
         threads = self.threads or default_threads()
-        size = min(max(RUN_ITEMS // n, LEAST_RUN), -(-block.size * outcomes // threads), 4096)
-        runs = [slice(first, first + size) for first in range(0, block.size, max(size, 1))]
+        count = -(-block.size // min(max(RUN_ITEMS // n, LEAST_RUN), LONGEST_RUN))
+        count = min(count + -count % -(-threads // outcomes), block.size)  # Evenly shared.
+        runs = [slice(block.size * i // count, block.size * (i + 1) // count) for i in range(count)]
 
         def fit_run(index: int) -> int:
             outcome, run = index % outcomes, runs[index // outcomes]

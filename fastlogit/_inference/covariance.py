@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._data.memory import require_memory
 from .._data.targets import all_shares
 from .._objective.batch import Batch
 from .._objective.evaluation import EXACT_HESSIAN, Data, Evaluation
-from .._objective.memory import require_memory
 from .information import Information, submatrix
 from .scores import (
     ClusterScores,

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data.design import Design, Sparse
+from .._data.memory import require_memory
 from .._kernels.loss import Meat
 from .._kernels.predict import Output
 from .._objective.batch import Batch, weighted_gram
-from .._objective.memory import require_memory
 
 
 def row_meat(batch: Batch, theta: np.ndarray, as_clusters: bool) -> np.ndarray:

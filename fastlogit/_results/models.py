@@ -14,13 +14,13 @@ import numpy as np
 from .._data.arrays import as_numbers
 from .._data.labels import encode_groups
 from .._data.matrices import refuse_values
+from .._data.memory import require_memory
 from .._data.messages import listed
 from .._data.schema import Schema
 from .._data.stacks import order_by_group
 from .._data.targets import read_offset, require_finite
 from .._data.values import is_lazy, is_records, is_sparse, is_table
 from .._kernels.predict import Output
-from .._objective.memory import require_memory
 from .._solvers.control import Iteration
 from .coefficients import blank, some_models
 from .model import Model

@@ -9,12 +9,12 @@ import numpy as np
 from .._data.design import Design
 from .._data.inputs import PerRow, pair_rows
 from .._data.matrices import read_design, refuse_values
+from .._data.memory import require_memory
 from .._data.messages import require_choice
 from .._data.schema import Schema
 from .._data.targets import read_offset
 from .._data.values import is_records
 from .._kernels.predict import Output
-from .._objective.memory import require_memory
 from .record import Unidentified
 
 Unseen = Literal["error", "warn", "zero"]

@@ -8,9 +8,9 @@ import numpy as np
 
 from .._data.design import Design
 from .._data.matrices import refuse_values
+from .._data.memory import require_memory
 from .._data.schema import Schema
 from .._kernels.pool import map_reduce
-from .._objective.memory import require_memory
 
 TILE_MODELS = 64  # Their coefficients for the common columns then stay in cache.
 TILE_ROWS = 2048

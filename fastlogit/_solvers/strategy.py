@@ -6,11 +6,11 @@ import numpy as np
 
 from .._core import tuning
 from .._core.penalty import Penalty
+from .._data.memory import require_memory
 from .._diagnosis.aliasing import aliased_features
 from .._diagnosis.separation import UndecidedError, far_along, limit_along
 from .._objective.costs import CALL
 from .._objective.evaluation import Data
-from .._objective.memory import require_memory
 from .._objective.objective import Objective
 from .._objective.rare_columns import merge_rare_columns
 from .control import Control, Separation, Solution

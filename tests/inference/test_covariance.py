@@ -9,9 +9,8 @@ from helpers import fit_arguments
 from numpy.testing import assert_allclose
 
 import fastlogit
-from fastlogit._data import design
+from fastlogit._data import design, memory
 from fastlogit._inference.scores import ClusterScores
-from fastlogit._objective import memory
 
 ROWS = 400
 GROUPS = np.random.default_rng(0).integers(40, size=ROWS)
