@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ._api.scan import scan
     from ._api.stream import fit_stream
     from ._data.targets import Counts
+    from ._results.after.side_by_side import side_by_side
+    from ._results.hypotheses import compare
     from ._results.loading import load
     from ._results.model import Model
     from ._results.models import Models
@@ -35,9 +37,9 @@ __version__ = "0.1.0"
 # The estimators and the patch are left out, so that a star import does not need scikit-learn.
 __all__ = [
     "ConvergenceWarning", "Counts", "CrossValidation", "Iteration", "Model", "Models", "Path",
-    "RankWarning", "Scan", "SeparationWarning", "Summary", "fit", "fit_cv", "fit_many", "fit_path",
-    "fit_stream", "get_include", "hessian", "load", "nll", "nll_and_gradient", "scan",
-    "show_config",
+    "RankWarning", "Scan", "SeparationWarning", "Summary", "compare", "fit", "fit_cv", "fit_many",
+    "fit_path", "fit_stream", "get_include", "hessian", "load", "nll", "nll_and_gradient", "scan",
+    "show_config", "side_by_side",
 ]  # fmt: skip
 
 # Names load on first use, so a program pays only for the parts that it calls.
@@ -54,6 +56,8 @@ _HOMES = {
         "._api.scan": "scan",
         "._api.stream": "fit_stream",
         "._data.targets": "Counts",
+        "._results.after.side_by_side": "side_by_side",
+        "._results.hypotheses": "compare",
         "._results.loading": "load",
         "._results.model": "Model",
         "._results.models": "Models",

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from ._api.options import Options
 from ._api.reporting import advising_on_missing
-from ._api.stream import fit_source, reading_of
+from ._api.stream import fit_source, learn_formula, reading_of
 from ._data.optional import require
 from ._results.model import Model
 
@@ -31,6 +32,7 @@ def fit(
     Parameters
     ----------
     X : a Dask array, with dense or SciPy sparse blocks, or a Dask data frame
+        Or a formula, and then y is that data frame.
     y, weights, sampling_weights, offset, clusters : names of X's columns, which is safest
         Dask arrays or series with the partitions of X are paired with its rows by position.
         Where X is an array with known chunks, they may have any chunks, or be in memory.
@@ -41,8 +43,9 @@ def fit(
     Model : its `n_passes` is the number of rounds over the partitions.
     """
     dask = require("dask", "dask")
-    from ._sources.partitions import Partitions
+    from ._sources.partitions import Partitions, reduce_tables
 
+    text, X = (X, y) if isinstance(X, str) else (None, X)
     if not (dask.is_dask_collection(X) and hasattr(X, "to_delayed")):
         raise TypeError(
             f"X must be a Dask array or data frame, not {type(X).__name__}. "
@@ -58,4 +61,8 @@ def fit(
         "offset": offset,
         "clusters": clusters,
     }
-    return fit_source(Partitions(X, columns, reading_of(settings)), settings)
+    learnt = None
+    if text is not None:
+        del columns["y"]
+        learnt = learn_formula(text, X, columns, partial(reduce_tables, X, columns), settings)
+    return fit_source(Partitions(X, columns, reading_of(settings), learnt), settings)

@@ -6,18 +6,31 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._api.options import require_count
 from ._data.arrays import as_numbers
+from ._data.inputs import pair_rows
 from ._data.labels import encode
 from ._data.optional import require
+from ._results.estimates import normal_quantile
 from ._results.model import Model
 from ._results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from ._results.after.effects import MarginalEffects
     from ._results.scan import Scan
 
-__all__ = ["convergence", "cross_validation", "manhattan", "odds_ratios", "path", "qq"]
+__all__ = [
+    "calibration",
+    "convergence",
+    "cross_validation",
+    "manhattan",
+    "marginal_effects",
+    "odds_ratios",
+    "path",
+    "qq",
+]
 
 MANY_DOTS = 5000
 CHI_SQUARE_MEDIAN = 0.454936423119573  # On one degree of freedom.
@@ -113,6 +126,62 @@ def odds_ratios(model: Model | Summary, ax: Axes | None = None, *, most: int = 3
     ax.set_xlabel(f"Odds ratio {subject}against {summary.reference}{interval}", parse_math=False)
     if len(compared) > 1:
         _legend(ax, lines, [str(label) for label in compared.values()])
+    return ax
+
+
+def marginal_effects(effects: MarginalEffects, ax: Axes | None = None, *, most: int = 30) -> Axes:
+    """The `most` largest results of `Model.marginal_effects`, with their intervals."""
+    ax, compared, lines = _axes(ax), effects._compared, []
+    terms = np.sort(np.argsort(-abs(effects.effect).max(axis=0), kind="stable")[:most])
+    for k in compared:
+        heights = np.arange(len(terms)) + 0.7 * ((k + 0.5) / len(compared) - 0.5)
+        lines += ax.plot(effects.effect[k, terms], heights, "o", ms=5)
+        ends = effects.ci_lower[k, terms], effects.ci_upper[k, terms]
+        ax.hlines(heights, *ends, color=lines[-1].get_color())
+    ax.axvline(0, color="0.3", linestyle="--", linewidth=1)
+    ax.set_ylim(max(len(terms), 1) - 0.5, -0.5)
+    ax.set_yticks(range(len(terms)), [effects.terms[j] for j in terms], parse_math=False)
+    subject = f" of {compared[0]}" if len(compared) == 1 else ""
+    ax.set_xlabel(f"Average effect on the probability{subject}", parse_math=False)
+    _legend(ax, lines * (len(lines) > 1), [str(label) for label in compared.values()])
+    return ax
+
+
+def calibration(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    ax: Axes | None = None,
+    *,
+    bins: int = 10,
+    offset: Any = None,
+) -> Axes:
+    """Each class's observed share against its mean prediction, in `bins` of equally many rows.
+
+    The bars are Wilson's 95% intervals. A model with a formula needs no y.
+    """
+    require_count("bins", bins)
+    formula, (per_row, _) = model._schema.formula, pair_rows(X, {"y": y})
+    y = formula.response(formula.columns(X)) if y is None and formula else per_row["y"]
+    predicted = model.predict_proba(X, offset)
+    seen, codes, *_ = encode(y, "y", len(predicted))
+    if strangers := {*seen.tolist()} - {*model.classes.tolist()}:
+        raise ValueError(f"y must hold the model's labels, and {strangers.pop()!r} is not one.")
+    ax, shown, lines = _axes(ax), range(len(model.classes) == 2, len(model.classes)), []
+    for k in shown:
+        p, is_own = predicted[:, k], (seen == model.classes[k])[codes]
+        edges = np.quantile(p, np.linspace(0, 1, bins + 1)[1:-1])  # Equal predictions share a bin.
+        places = np.unique(np.searchsorted(edges, p), return_inverse=True)[1]
+        sizes = np.bincount(places)
+        means, shares = np.bincount(places, p) / sizes, np.bincount(places, is_own) / sizes
+        extra = normal_quantile(0.95) ** 2 / sizes
+        middle, half = shares + extra / 2, np.sqrt(extra * (shares * (1 - shares) + extra / 4))
+        lines += ax.plot(means, shares, "o-", ms=4)
+        ends = (middle - half) / (1 + extra), (middle + half) / (1 + extra)
+        ax.vlines(means, *ends, color=lines[-1].get_color())
+    ax.axline((0, 0), slope=1, color="0.3", linestyle="--", linewidth=1)
+    ax.set(xlabel="Mean predicted probability", ylabel="Observed share")
+    _legend(ax, lines, [str(model.classes[k]) for k in shown])
     return ax
 
 

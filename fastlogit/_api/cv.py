@@ -11,18 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.arrays import take_rows
-from .._data.inputs import Inputs, read_inputs
+from .._data.inputs import Inputs
 from .._data.labels import encode_groups
 from .._data.messages import listed, warn
 from .._data.targets import Counts, given_weights, read_weights
 from .._objective.batch import Batch
 from .._objective.objective import WarmStart
 from .._results.model import Model
-from .fit import Fitted
+from .fitting import Fitted
 from .folds import Fold, check_folds, stratified
 from .options import Options, PerColumn
 from .path import PATH_DIALECT, PenaltyPath, report_each
-from .problem import pose
+from .problem import pose, read_data
 from .progress import progress_bar
 from .reporting import advising_on_missing
 from .scoring import Scorer, accepted, make_scorer, take_arguments
@@ -84,7 +84,8 @@ def fit_cv(
         "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
         "clusters": clusters, "groups": groups,
     }  # fmt: skip
-    inputs = read_inputs(X, per_row, settings.missing)
+    inputs = read_data(X, per_row, settings)
+    X = y if isinstance(X, str) else X
     problem = pose(inputs, settings)
     path, data = PenaltyPath(problem, settings, l1_ratio, penalty_factors), problem.data
     assert isinstance(data, Batch)

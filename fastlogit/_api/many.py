@@ -16,6 +16,7 @@ from .._core import tuning
 from .._core.diagonal import exclusive_runs
 from .._core.solver import Solver
 from .._data.design import ColumnTransform, Design
+from .._data.inputs import pair_rows
 from .._data.memory import require_memory
 from .._data.messages import BadValueError, listed, require_choice, warn
 from .._data.stacks import ROWS, X_ROW, Stack, read_stack
@@ -39,7 +40,7 @@ from .._solvers.strategy import plan_run
 from .._solvers.together import BundledRead, DenseRead, SparseColumns, finish_together
 from .._solvers.working_set import needs_working_sets
 from ..exceptions import RankWarning, SeparationWarning
-from .fit import (
+from .fitting import (
     SMALL_ENTRIES,
     describe_method,
     fit_quietly,
@@ -49,7 +50,7 @@ from .fit import (
 )
 from .identification import hide_unidentified
 from .options import Options
-from .problem import Problem
+from .problem import Problem, read_data
 from .progress import progress_bar
 from .reporting import advising_on_missing
 
@@ -92,6 +93,8 @@ def fit_many(
         "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
         "clusters": clusters, "groups": groups,
     }  # fmt: skip
+    if isinstance(X, str):
+        X, per_row = read_data(X, per_row, settings), pair_rows(y, {"groups": groups})[0]
     stack = read_stack(X, per_row, settings.missing, settings.reference, settings.threads)
     settings.settle_covariance(stack.weighting, clusters is not None)
     return fit_stack(stack, settings, store)
@@ -167,6 +170,7 @@ class _Job:
         options = self.options
         is_alike = not options.standardize and options.class_weight is None
         has_clusters = self.has_errors and self.stack.clusters is not None
+        is_alike &= not (options.covariance and self.models._method.method == "bounded")
         return is_alike and options.solver == "auto" and not (options.callback or has_clusters)
 
     def _fit_compiled(self, indices: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from .._results.model import Model
 from .._solvers.control import Control, Solution
 from .._solvers.strategy import solve_all_columns
 from .._solvers.working_set import WorkingSets, needs_working_sets
-from .fit import Fitted, fit_quietly, make_control, make_model, refusing_bad_values
+from .fitting import Fitted, fit_quietly, make_control, make_model, refusing_bad_values
 from .options import MAX_ITER, Dialect, Options, PerColumn, require_count
 from .options import strengths as non_negative
 from .problem import Problem, read_problem

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,14 @@ import numpy as np
 
 from .._core.penalty import Penalty
 from .._data.design import ColumnTransform
-from .._data.inputs import Inputs, read_inputs, require_some_rows, review_columns, review_target
+from .._data.inputs import (
+    Inputs,
+    PerRow,
+    read_inputs,
+    require_some_rows,
+    review_columns,
+    review_target,
+)
 from .._data.labels import encode_clusters
 from .._data.memory import require_memory
 from .._data.schema import Schema
@@ -75,9 +83,9 @@ class Problem:
     def count_rows(self) -> int:
         """Those that have weight."""
         data: Any = self.data
-        return int(
-            data.n_weighted if hasattr(data, "n_weighted") else np.count_nonzero(data.weights)
-        )
+        if hasattr(data, "n_weighted"):
+            return int(data.n_weighted)
+        return int(data.shape.rows if data.weights is None else np.count_nonzero(data.weights))
 
     def weigh_classes(self, class_weight: Any) -> Problem:
         if class_weight is None:
@@ -93,12 +101,14 @@ class Problem:
         factors = self.deviations() if options.standardize and (l2.any() or l1.any()) else None
         if schema.levels or options.baseline:
             unpenalised = np.broadcast_to((l1 == 0) & (l2 == 0), schema.n_columns)
-            columns = [column for column in schema.levels if unpenalised[column]]
+            columns = [j for j in schema.levels if unpenalised[j] and j not in schema.absorbed]
             # Without an intercept, the first such column takes its place, as in R.
             columns = columns if options.intercept else columns[1:]
             self.schema = schema = schema.with_baselines(columns, options.baseline or {})
 
         l2, limits = self._spread(l2, 0), None
+        if schema.absorbed:
+            l2[1:][schema.is_absorbed] = 0
         if options.bounds is not None or (l1.any() if l1.ndim else l1):
             if options.solver in ("gd", "newton-cg"):
                 raise ValueError(
@@ -268,7 +278,44 @@ def read_problem(
         "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
         "clusters": clusters,
     }  # fmt: skip
-    return pose(read_inputs(X, per_row, options.missing, options.dialect.is_lenient), options)
+    return pose(read_data(X, per_row, options), options)
+
+
+def read_data(
+    X: Any, per_row: PerRow, options: Options, absorb: Sequence[str] | None = None
+) -> Inputs:
+    """With a formula for X, y is its table, and it settles `options.intercept` and `baseline`.
+
+    `absorb` is None where that is not offered.
+    """
+    is_lenient, names = options.dialect.is_lenient, () if absorb is None else list(absorb)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError("absorb takes the names of columns, as strings.")
+    if isinstance(X, str) and not is_lenient:
+        from .._data.formula.reading import parse_for, read_formula
+
+        table, per_row = per_row["y"], per_row | {"y": None}
+        parsed = parse_for(X, table, per_row, names)
+        if names := parsed.absorbed:
+            require_absorbing(names, absorb is not None)
+        inputs, learnt = read_formula(
+            parsed, table, per_row, options.missing, options.intercept, options.baseline
+        )
+        options.intercept, options.baseline = learnt.has_intercept, learnt.baseline
+    else:
+        inputs = read_inputs(X, per_row, options.missing, is_lenient, names)
+    if not names:
+        return inputs
+    schema = inputs.schema
+    absorbed = tuple(column for column in schema.levels if schema.name(column) in names)
+    return inputs._replace(schema=replace(schema, absorbed=absorbed))
+
+
+def require_absorbing(names: Sequence[str], is_offered: bool) -> None:
+    if names and not is_offered:
+        raise ValueError(
+            f"Only fastlogit.fit absorbs the names after |. Here, add terms such as C({names[0]})."
+        )
 
 
 def pose(inputs: Inputs, options: Options) -> Problem:

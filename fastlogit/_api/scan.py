@@ -21,6 +21,7 @@ from .._objective.candidates import Firth, Test
 from .._results.scan import Scan
 from ..exceptions import RankWarning, SeparationWarning
 from .options import Options
+from .problem import require_absorbing
 from .progress import progress_bar
 from .reporting import advising_on_missing
 from .scanner import COEF, GAP, HAS_FIRTH, STATISTIC, STD_ERROR, VERDICT, N, Scanner
@@ -56,7 +57,7 @@ def scan(
 
     Parameters
     ----------
-    X : (n, p) as in `fit`, or None
+    X : (n, p) as in `fit`, or None. With a formula, y is its table.
     y : (n,) labels, or several outcomes: (B, n), a table of them, or their columns' names in X
     candidates : (n, m) array, sparse matrix, table or Dask array, or an iterator of such blocks
     test : "wald", "lr" (likelihood ratio) or "score"
@@ -73,12 +74,21 @@ def scan(
     if test == "score" and FIRTH[firth] == Firth.ALWAYS:
         raise ValueError('Firth\'s method has no score test. Use test="lr" with it.')
     Options(missing=missing, threads=threads)
+    parsed = None
+    if isinstance(X, str):
+        from .._data.formula import reading
+
+        parsed = reading.parse_for(X, y, {"weights": weights, "offset": offset})
+        require_absorbing(parsed.absorbed, False)
+        if not parsed.has_intercept:
+            raise ValueError("A scan's models have an intercept, which its formula cannot remove.")
+        X, y, parsed.responses = y, parsed.outcomes(reading.Columns(y)), []
     per_row, named = pair_rows(X, {"y": y, "weights": weights, "offset": offset})
     if X is None:
         shape = np.shape(y)
         X = np.empty((shape[0 if hasattr(y, "columns") else -1], 0))
-    design, schema = read_design(X, excluded=named)
-    n = design.n_rows
+    inputs = None if parsed else Inputs(*read_design(X, excluded=named), per_row)
+    n = len(X) if inputs is None else inputs.design.n_rows
     outcomes = read_outcomes(per_row.pop("y"), n, reference)
     offset = per_row.pop("offset")
     offsets = None if offset is None else as_numbers(offset, "offset").astype(np.float64)
@@ -87,8 +97,11 @@ def scan(
     if offsets is not None:
         offsets = np.broadcast_to(offsets, outcomes.codes.shape)
         per_row["offset"] = offsets.T
-    inputs = Inputs(design, schema, per_row)
-    inputs = drop_missing(inputs) if missing == "drop" else inputs
+    if inputs is None:
+        assert parsed is not None
+        inputs = reading.read_formula(parsed, X, per_row, missing, True, None)[0]
+    elif missing == "drop":
+        inputs = drop_missing(inputs)
     covariates, names, row_weights = _read_covariates(inputs, n)
     if offsets is not None:
         offsets = offsets if inputs.is_kept is None else np.where(inputs.is_kept, offsets, 0)

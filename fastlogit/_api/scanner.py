@@ -25,7 +25,7 @@ from .._solvers.control import Control
 from .._solvers.driver import make_solver
 from .._solvers.planner import use_newton
 from .._solvers.strategy import solve
-from .fit import SMALL_ENTRIES, fit_quietly
+from .fitting import SMALL_ENTRIES, fit_quietly
 from .options import MAX_ITER, Options
 from .problem import read_problem
 

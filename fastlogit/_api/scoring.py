@@ -14,7 +14,7 @@ from .._data.optional import require
 from .._data.targets import all_shares
 from .._kernels import special
 from .._objective.batch import Batch
-from .fit import Fitted
+from .fitting import Fitted
 
 # From the data, the held-out rows and the fits, to one score for each fit.
 Scorer = Callable[[Batch, np.ndarray, Sequence[Fitted]], np.ndarray]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
+from .._data.formula.reading import Learnt, Reduce, learn_in_batches, parse_for
 from .._results.model import Model
-from .._sources.pieces import PER_ROW
+from .._sources.pieces import PER_ROW, naming, unpack
 from .._sources.source import Reading, Source
-from .._sources.stream import Stream
-from .fit import fit_problem
+from .._sources.stream import Stream, Tables, peeked
+from .fitting import fit_problem
 from .options import Options
-from .problem import Problem
+from .problem import Problem, require_absorbing
 from .reporting import advising_on_missing
 
 
@@ -24,8 +26,8 @@ def fit_stream(batches: Callable[[], Iterable[tuple[Any, ...]]], **options: Any)
     Parameters
     ----------
     batches : a function that returns a fresh iterator of (X, y) or (X, y, {per-row options})
-        X and y are as in `fit`, and the per-row options are "weights", "sampling_weights",
-        "offset" and "clusters". Each may be the name of a column.
+        X and y are as in `fit`, or a formula and a table. The per-row options are "weights",
+        "sampling_weights", "offset" and "clusters". Each may be the name of a column.
         Every call must give the same rows, in any order. Batches may be empty or sorted.
     **options : the other options of `fit`
 
@@ -43,7 +45,25 @@ def fit_stream(batches: Callable[[], Iterable[tuple[Any, ...]]], **options: Any)
         if options.pop(name, None) is not None:
             raise TypeError(f'{name} belongs to the batches: yield (X, y, {{"{name}": ...}}).')
     settings = Options.of(options, "fit_stream")
-    return fit_source(Stream(batches, reading_of(settings)), settings)
+    batches, first = peeked(batches)
+    if not (isinstance(first, tuple | list) and len(first) > 1 and isinstance(first[0], str)):
+        return fit_source(Stream(batches, reading_of(settings)), settings)
+    with naming("batch 0"):
+        text, table, extras = unpack(first)
+    tables = Tables(batches, text)
+    learnt = learn_formula(text, table, extras, tables.reduce, settings)
+    model = fit_source(Stream(partial(tables.under, learnt), reading_of(settings)), settings)
+    model.n_passes = tables.n_reads
+    return model
+
+
+def learn_formula(text: str, table: Any, per_row: Any, reduce: Reduce, options: Options) -> Learnt:
+    """It settles `options.intercept` and `baseline`."""
+    parsed = parse_for(text, table, per_row)
+    require_absorbing(parsed.absorbed, False)
+    learnt = learn_in_batches(parsed, reduce, options.missing, options.intercept, options.baseline)
+    options.intercept, options.baseline = learnt.has_intercept, learnt.baseline
+    return learnt
 
 
 def reading_of(options: Options) -> Reading:

@@ -30,6 +30,11 @@ ROW_SPACE_BUDGET = 60.0  # Iterations that a start from the products of wide row
 BUNDLED_DIAGONAL = 12.0  # Iterations that a diagonal costs, where it slows a whole bundle's read.
 FACTORS = 32.0  # The rank of the metric for wide dense rows.
 
+# Absorbed factors.
+SCHUR_BUDGET = 60.0  # For each row, what a factor's dense block may cost to form and to factorise.
+ABSORBED_FALL = 0.02  # The share that the objective falls by before the metric is rebuilt.
+WEAK_AFTER = 30.0  # Iterations that show a factor to be too weakly connected for its diagonal.
+
 # Proofs.
 PROOF_BUDGET = 0.7  # Iterations that the first proof's Gram matrix may cost.
 PROOF_ROWS = 4.0  # The fewest rows, for each of its parameters, that a proof moves.

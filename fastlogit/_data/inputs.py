@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -32,9 +33,19 @@ class Inputs(NamedTuple):
         return 0 if self.is_kept is None else len(self.is_kept) - self.design.n_rows
 
 
-def read_inputs(X: Any, per_row: PerRow, missing: str = "error", lenient: bool = False) -> Inputs:
+def read_inputs(
+    X: Any,
+    per_row: PerRow,
+    missing: str = "error",
+    lenient: bool = False,
+    categorical: Collection[str] = (),
+) -> Inputs:
     per_row, named = pair_rows(X, per_row, lenient)
-    inputs = Inputs(*read_design(X, excluded=named, lenient=lenient), per_row, named)
+    if categorical:
+        for name in categorical:
+            column_names(X, "absorb", name)
+        named = tuple(name for name in named if name not in categorical)
+    inputs = Inputs(*read_design(X, None, "error", named, lenient, categorical), per_row, named)
     return drop_missing(inputs) if missing == "drop" else inputs
 
 

@@ -13,6 +13,8 @@ from .messages import MissingValueError
 from .spelling import review_groups
 from .values import find_missing, is_series, is_table
 
+MOST_WAYS = 4  # Clusters of k columns take 2ᵏ - 1 sums.
+
 
 class Labels(NamedTuple):
     distinct: np.ndarray  # Sorted.
@@ -58,24 +60,53 @@ def encode_groups(values: Any, name: str, n_rows: int, review: bool = False) -> 
     if not (is_table(values) and values.shape[1] > 1):
         labels = encode(values, name, n_rows)
         return _reviewed(labels, name) if review else labels
-    from .series import columns_of
-
-    parts = [encode_groups(each.to_native(), name, n_rows, review) for each in columns_of(values)]
-    codes = parts[0].codes
-    for part in parts[1:]:
-        _, codes, counts, *_ = encode(
-            codes * np.int64(len(part.distinct)) + part.codes, name, n_rows
-        )
-    example = np.empty(len(counts), np.intp)
-    example[codes] = np.arange(n_rows)
+    parts = _encode_columns(values, name, n_rows, review)
+    codes, counts, example = _crossed(parts)
     tuples = zip(*(part.distinct[part.codes[example]].tolist() for part in parts), strict=True)
     return Labels(np.fromiter(tuples, object, len(counts)), codes, counts)
 
 
+def _encode_columns(table: Any, name: str, n_rows: int, review: bool) -> list[Labels]:
+    from .series import columns_of
+
+    return [encode_groups(each.to_native(), name, n_rows, review) for each in columns_of(table)]
+
+
+def _crossed(parts: list[Labels]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(each row's index among the sorted combinations, their counts, a row of each)"""
+    codes, counts = parts[0].codes, parts[0].counts
+    for part in parts[1:]:
+        _, codes, counts, *_ = encode(
+            codes * np.int64(len(part.distinct)) + part.codes, "", len(codes)
+        )
+    example = np.empty(len(counts), np.intp)
+    example[codes] = np.arange(len(codes))
+    return codes, counts, example
+
+
 def encode_clusters(values: Any, n_rows: int, review: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """(their labels, each row's index)"""
-    labels = encode(values, "clusters", n_rows)
-    return (_reviewed(labels, "clusters") if review else labels)[:2]
+    """(their sorted labels, each row's index). Several columns give records of their values."""
+    if is_table(values):
+        return crossed_clusters(_encode_columns(values, "clusters", n_rows, review))
+    columns = [values]
+    if (
+        isinstance(values, list | tuple)
+        and 0 < len(values) < n_rows
+        and hasattr(values[0], "shape")
+    ):
+        columns = list(values) if values[0].shape else columns
+    elif getattr(values, "ndim", 1) == 2:
+        columns = list(values.T)
+    return crossed_clusters([encode_groups(own, "clusters", n_rows, review) for own in columns])
+
+
+def crossed_clusters(parts: list[Labels]) -> tuple[np.ndarray, np.ndarray]:
+    if not 0 < len(parts) <= MOST_WAYS:
+        raise ValueError(f"clusters must have from 1 to {MOST_WAYS} columns, not {len(parts)}.")
+    if len(parts) == 1:
+        return parts[0][:2]
+    codes, _, example = _crossed(parts)
+    return np.asarray(np.rec.fromarrays([own.distinct[own.codes[example]] for own in parts])), codes
 
 
 def _reviewed(labels: Labels, name: str) -> Labels:

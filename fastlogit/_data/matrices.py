@@ -22,12 +22,15 @@ def read_design(
     unseen: str = "error",
     excluded: Collection[str] = (),
     lenient: bool = False,
+    categorical: Collection[str] = (),
 ) -> tuple[Design, Schema]:
     """X without the `excluded` columns, and its schema. With a `known` one, X is matched to it."""
+    if known is not None and known.formula is not None:
+        return known.formula.read(X, unseen), known
     if type(X) is not np.ndarray and is_table(X):
         from .tables import read_table
 
-        return read_table(X, known, unseen, excluded, lenient)
+        return read_table(X, known, unseen, excluded, lenient, categorical)
     design = _read_sparse(X) if is_sparse(X) else _read_dense(X)
     if known is None:
         return design, Schema(design.n_columns)
@@ -40,6 +43,8 @@ def read_design(
 def _read_dense(X: Any) -> Design:
     if type(X) is not np.ndarray and is_records(X):
         raise TypeError("Only predictions take dicts. Make X a table, as pandas.DataFrame(X) does.")
+    if isinstance(X, str):
+        raise TypeError(f"X is the text {X!r}, but this function takes no formula.")
     array = as_numbers(X, "X")
     if array.ndim != 2:
         raise ValueError(

@@ -31,6 +31,9 @@ class Schema:
     levels: Mapping[int, tuple[Any, ...]] = field(default_factory=dict)  # None is "missing".
     baselines: Mapping[int, int] = field(default_factory=dict)  # Column -> index of its level.
     flags: tuple[int, ...] = ()  # The boolean columns, which SQL does not take for numbers.
+    formula: Any = field(default=None, compare=False)  # It makes these columns from a raw table.
+    absorbed: tuple[int, ...] = ()  # The categorical columns whose levels are not features,
+    effects: np.ndarray | None = field(default=None, compare=False)  # and what those levels add.
     # How the categorical columns were typed, which only a fit needs: each one's `Factor.kind`,
     # and all the levels of the ordered ones, used or not.
     kinds: Mapping[int, str] = field(default_factory=dict, compare=False, metadata=UNSAVED)
@@ -60,7 +63,18 @@ class Schema:
 
     @property
     def n_features(self) -> int:
-        return self.n_numeric + self.n_levels - len(self.baselines)
+        absorbed = sum(len(self.levels[column]) for column in self.absorbed)
+        return self.n_numeric + self.n_levels - len(self.baselines) - absorbed
+
+    @property
+    def variables(self) -> tuple[str, ...] | None:
+        """The columns that a table to predict needs."""
+        return self.names if self.formula is None else tuple(self.formula.variables)
+
+    @cached_property
+    def is_absorbed(self) -> np.ndarray:
+        """For each of the design's columns."""
+        return np.isin(self.sources, self.absorbed)
 
     @cached_property
     def level_indices(self) -> dict[int, dict[Any, int]]:
@@ -101,7 +115,7 @@ class Schema:
         if not self.levels:
             return np.arange(self.n_columns)
         order = np.argsort(self.sources, kind="stable")
-        return order[~np.isin(order, self.dropped)]
+        return order[~(np.isin(order, self.dropped) | self.is_absorbed[order])]
 
     def feature_names(self, design_columns: Iterable[int] | None = None) -> tuple[str, ...]:
         columns = self.features.tolist() if design_columns is None else design_columns
@@ -132,6 +146,8 @@ class Schema:
         theta = np.zeros((1 + columns, len(coef)))
         theta[0] = intercept
         theta[1 + self.features if self.levels else slice(1, None)] = coef.T
+        if self.effects is not None:
+            theta[1 + np.flatnonzero(self.is_absorbed), 0] = self.effects
         return theta
 
     def with_baselines(self, unpenalised: Sequence[int], chosen: Mapping[Any, Any]) -> Schema:

@@ -69,16 +69,22 @@ class Stack:
 
 
 def read_stack(X: Any, per_row: PerRow, missing: str, reference: Any, threads: int | None) -> Stack:
-    """Broadcasts a leading axis over X, y, weights and offset, or splits their rows by group."""
-    per_row, named = pair_rows(X, per_row)
+    """Broadcasts a leading axis over X, y, weights and offset, or splits their rows by group.
+
+    X may be the `Inputs` of a formula, and `per_row` then has only the groups of all its rows.
+    """
     x_count = None
-    if not (is_sparse(X) or is_table(X)) and np.ndim(X) == 3:
-        X = as_numbers(X, "X")
-        x_count, X = len(X), X.reshape(X.shape[0] * X.shape[1], X.shape[2])
-    inputs = Inputs(*read_design(X, excluded=named), per_row)
+    if isinstance(X, Inputs):
+        inputs = X
+    else:
+        per_row, named = pair_rows(X, per_row)
+        if not (is_sparse(X) or is_table(X)) and np.ndim(X) == 3:
+            X = as_numbers(X, "X")
+            x_count, X = len(X), X.reshape(X.shape[0] * X.shape[1], X.shape[2])
+        inputs = Inputs(*read_design(X, excluded=named), per_row)
     groups, dropping = per_row["groups"], missing == "drop"
     if dropping and groups is not None and x_count is None:
-        inputs, dropping = drop_missing(inputs), False
+        inputs, dropping = inputs if inputs is X else drop_missing(inputs), False
     require_some_rows(inputs)
     n = inputs.design.n_rows // (x_count or 1)
     stack, counts, bad_rows = _read_flat(inputs, n, dropping, reference)
@@ -115,7 +121,10 @@ def read_stack(X: Any, per_row: PerRow, missing: str, reference: Any, threads: i
     if stack.weights is not None:  # A row of zero weight may hold anything.
         is_bad = is_bad & (stack.weights.reshape(-1, n) > 0)
     n_bad = np.broadcast_to(is_bad.sum(axis=1), total)
-    stack.is_invalid, stack.n_dropped = (n_bad > 0) & (not dropping), n_bad * dropping
+    stack.is_invalid, stack.n_dropped = (
+        (n_bad > 0) & (not dropping),
+        n_bad * dropping + inputs.n_dropped,
+    )
     if dropping and bad_rows:  # The models differ in their rows, so those lose their weight.
         weights = ~is_bad * (1.0 if stack.weights is None else stack.weights.reshape(-1, n))
         stack.weights, counts["weights"] = weights.ravel(), len(weights)

@@ -21,8 +21,14 @@ FAMILIES = {"text": str, "numbers": Number | np.bool_, "times": dt.datetime, "da
 
 
 def read_table(
-    table: Any, known: Schema | None, unseen: str, excluded: Collection[str], lenient: bool
+    table: Any,
+    known: Schema | None,
+    unseen: str,
+    excluded: Collection[str],
+    lenient: bool,
+    categorical: Collection[str] = (),
 ) -> tuple[Design, Schema]:
+    """The `categorical` columns are so whatever their type."""
     frame = as_frame(table)
     given = frame.columns
     columns = {str(name): name for name in given}
@@ -43,7 +49,7 @@ def read_table(
         known.require_columns(len(names))
 
     is_pandas = frame.implementation.is_pandas()
-    is_as_fitted = is_pandas and names == whole and not (known and known.levels)
+    is_as_fitted = is_pandas and names == whole and not (known and known.levels) and not categorical
     matrix = _as_matrix(table) if is_as_fitted else None
     if matrix is not None and (known or not np.isnan(matrix[:1]).any()):  # No column is blank.
         return Design(len(matrix), (matrix,)), known or _describe(frame, names, has_names, {})
@@ -53,6 +59,9 @@ def read_table(
         series = frame.get_column(columns[name])
         if known and index in known.levels:
             factors[index] = read_levels(series, name)
+        elif name in categorical:
+            factor = read_levels(series, name)
+            factors[index] = factor._replace(kind="category") if factor.kind == "text" else factor
         elif is_pandas and _is_sparse_column(native := series.to_native()):
             numeric.append(native.array)
         elif isinstance(column := settled(read_column(series, name), name, known, lenient), Factor):
@@ -65,9 +74,9 @@ def read_table(
 
 
 def settled(
-    column: np.ndarray | Factor, name: str, known: Schema | None, lenient: bool
+    column: np.ndarray | Factor, name: str, known: object, lenient: bool
 ) -> np.ndarray | Factor:
-    """A column as the fit or the model will have it."""
+    """A column as the fit will have it, or a `known` model that has it as a number."""
     if not isinstance(column, Factor):
         if not known and len(column) and column[0] != column[0] and np.isnan(column).all():
             return Factor(np.full(len(column), -1), [], "blank")  # Its type is a reader's guess.
@@ -176,7 +185,7 @@ def _assemble(rows: int, numeric: list[Any], codes: Sparse | None) -> Design:
     """A design has one sparse part, which takes in all that follows a sparse column."""
     is_dense = [isinstance(column, np.ndarray) for column in numeric]
     if all(is_dense):
-        return Design(rows, _as_panels(numeric), codes)
+        return Design(rows, as_panels(numeric), codes)
     from scipy.sparse import csc_array, hstack
 
     first, indices, values = is_dense.index(False), [], []
@@ -188,10 +197,10 @@ def _assemble(rows: int, numeric: list[Any], codes: Sparse | None) -> Design:
     parts = np.concatenate(values, dtype=np.float64), np.concatenate(indices), starts
     matrix = csc_array(parts, shape=(rows, len(indices))).tocsr()
     matrix = matrix if codes is None else hstack([matrix, codes.to_csr()], "csr")
-    return Design(rows, _as_panels(numeric[:first]), Sparse.of(matrix))
+    return Design(rows, as_panels(numeric[:first]), Sparse.of(matrix))
 
 
-def _as_panels(columns: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+def as_panels(columns: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     """Joins neighbours that are evenly spaced views of one array, as pandas' columns often are."""
     runs: list[list[np.ndarray]] = []
     for column in columns:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from .information import Information, submatrix
 from .scores import (
     ClusterScores,
     cluster_scores,
+    cluster_ways,
     require_score_memory,
     row_meat,
     rows_are_clusters,
@@ -33,24 +35,23 @@ class Estimate(NamedTuple):
 class _Sums:
     likelihood: Evaluation
     saturated: float
-    meat: Any = None  # For robust errors: an array, or the scores of the clusters.
+    meats: list[Any]  # For robust errors, for each way to cluster: an array, or clusters' scores.
 
     def __iadd__(self, other: _Sums) -> _Sums:
         self.likelihood += other.likelihood
         self.saturated += other.saturated
-        if self.meat is not None:
-            self.meat += other.meat
+        self.meats = [*map(operator.iadd, self.meats, other.meats)]
         return self
 
 
-def require_room(data: Data) -> None:
+def require_room(data: Data, remedy: str = "") -> None:
     """Refuses before the fit what would fail after it."""
     n_params = data.shape.n_params
     require_memory(
         2 * data.shape.hessian_bytes(),
         f"The information matrix of {n_params:,} coefficients",
-        "Fit without covariance, clusters, sampling_weights and firth, or use fewer columns or "
-        "classes.",
+        f"{remedy}Fit without covariance, clusters, sampling_weights and firth, or use fewer "
+        "columns or classes.",
     )
     if isinstance(data, Batch) and data.clusters is not None and not rows_are_clusters(data):
         require_score_memory(len(data.clusters[0]), n_params)
@@ -67,23 +68,38 @@ def estimate(
     data: Data, theta: np.ndarray, free: np.ndarray, sandwich: Sandwich | None
 ) -> Estimate:
     """`free` marks the estimated coefficients, as (classes, features)."""
-    by_row, robust = rows_are_clusters(data), sandwich is not None
-    sums = data.reduce(_read, theta, sandwich, by_row)
-    meat, n_clusters = None, None
-    if isinstance(sums.meat, ClusterScores):
-        n_clusters = require_clusters(len(sums.meat.labels))
-        triangle = sums.meat.meat(data.threads)[np.ix_(free.ravel(), free.ravel())]
-        meat = np.triu(triangle) + np.triu(triangle, 1).T
-    elif robust:
-        meat = submatrix(sums.meat, free)
-        n_clusters = require_clusters(data.reduce(_count_weighted)) if by_row else None
-
+    sums = data.reduce(_read, theta, sandwich, rows_are_clusters(data))
+    meat, n_clusters = _add_meats(data, sums.meats, free) if sandwich else (None, None)
     information, covariance = Information(submatrix(sums.likelihood.hessian, free)), None
     if not information.is_singular:
         covariance = information.inverse() if meat is None else information.sandwich(meat)
-        if n_clusters:
-            covariance *= n_clusters / (n_clusters - 1)
     return Estimate(covariance, n_clusters, -sums.likelihood.loss, sums.saturated)
+
+
+def robust_meat(
+    batch: Batch, theta: np.ndarray, free: np.ndarray, sandwich: Sandwich
+) -> tuple[np.ndarray, int | None]:
+    return _add_meats(batch, _meats(batch, theta, sandwich, rows_are_clusters(batch)), free)
+
+
+def _add_meats(data: Data, meats: list[Any], free: np.ndarray) -> tuple[np.ndarray, int | None]:
+    """And the fewest clusters. Ways add by inclusion and exclusion (Cameron et al., 2011)."""
+    total: Any = 0
+    counts = []
+    for way, meat in enumerate(meats, 1):
+        if isinstance(meat, ClusterScores):
+            counts.append(require_clusters(len(meat.labels)))
+            triangle = meat.meat(data.threads)[np.ix_(free.ravel(), free.ravel())]
+            meat = np.triu(triangle) + np.triu(triangle, 1).T
+        else:
+            meat = submatrix(meat, free)
+            counts += (
+                [require_clusters(data.reduce(_count_weighted))] if rows_are_clusters(data) else []
+            )
+        total = total - (-1) ** way.bit_count() * meat * (
+            counts[-1] / (counts[-1] - 1) if counts else 1
+        )
+    return total, min(counts, default=None)
 
 
 def require_clusters(count: int) -> int:
@@ -101,19 +117,21 @@ def saturated_loglik(batch: Batch) -> float:
 
 
 def _read(batch: Batch, theta: np.ndarray, sandwich: Sandwich | None, are_clusters: bool) -> _Sums:
-    sums = _Sums(batch.evaluate(theta, None, EXACT_HESSIAN, False), saturated_loglik(batch))
-    if sandwich is None:
-        return sums
-    if batch.clusters is not None and not are_clusters:
-        sums.meat = cluster_scores(batch, theta)
-    elif are_clusters or sandwich.by_row:
-        sums.meat = row_meat(batch, theta, True)
-    else:  # A case's score has its class's factor, so its square has that twice.
-        factors = sandwich.class_factors
-        sums.meat = row_meat(
-            batch if factors is None else batch.class_weighted(factors), theta, False
+    meats = [] if sandwich is None else _meats(batch, theta, sandwich, are_clusters)
+    return _Sums(batch.evaluate(theta, None, EXACT_HESSIAN, False), saturated_loglik(batch), meats)
+
+
+def _meats(batch: Batch, theta: np.ndarray, sandwich: Sandwich, are_clusters: bool) -> list[Any]:
+    if batch.clusters is not None:
+        *ways, finest = cluster_ways(*batch.clusters)
+        last = (
+            row_meat(batch, theta, True) if are_clusters else cluster_scores(batch, theta, finest)
         )
-    return sums
+        return [*(cluster_scores(batch, theta, way) for way in ways), last]
+    if sandwich.by_row:
+        return [row_meat(batch, theta, True)]
+    factors = sandwich.class_factors  # A case's score has its class's, so its square has it twice.
+    return [row_meat(batch if factors is None else batch.class_weighted(factors), theta, False)]
 
 
 def _count_weighted(batch: Batch) -> int:

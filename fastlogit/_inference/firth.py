@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
+from .._core.penalty import Penalty
 from .._core.solver import Event, Status
 from .._diagnosis.aliasing import aliased_features
 from .._kernels.leverage import firth_slopes
 from .._kernels.pool import map_reduce, shard_rows
 from .._objective.batch import Batch, weighted_gram
-from .._objective.evaluation import EXACT_HESSIAN, Evaluation
+from .._objective.evaluation import EXACT_HESSIAN, Data, Evaluation
 from .._objective.objective import NonFiniteError, Objective
 from .._solvers.control import Control, Iteration, Solution
 from .._solvers.driver import STATUSES, make_solver
@@ -41,6 +42,13 @@ class FirthObjective(Objective):
             )
         self.ceiling = greatest.log_determinant
 
+    def on(self, data: Data, penalty: Penalty) -> FirthObjective:
+        """With another offset and more pins, but the information of the same coefficients."""
+        other = FirthObjective.__new__(FirthObjective)
+        Objective.__init__(other, data, penalty)
+        other.is_compiled, other.free, other.ceiling = False, self.free, self.ceiling
+        return other
+
     def information(self, triangle: np.ndarray | None) -> Information:
         return Information(submatrix(triangle, self.free[None]))
 
@@ -64,10 +72,18 @@ def solve_firth(
 ) -> Solution:
     """Aliased features are pinned in `plain.penalty`. Values are for X without its `scales`."""
     aliased, _ = aliased_features(plain.data, plain.penalty)
-    penalty = plain.penalty = plain.penalty.pin(aliased)
+    plain.penalty = plain.penalty.pin(aliased)
     objective = FirthObjective(plain)
     shift = float(np.log(scales[objective.free]).sum()) - objective.ceiling / 2
-    solver, status = make_solver(objective, control), None
+    solution = minimise_firth(objective, start, control, shift)
+    plain.n_passes = objective.n_passes
+    return solution._replace(aliased=tuple(aliased.tolist()))
+
+
+def minimise_firth(
+    objective: FirthObjective, start: np.ndarray | None, control: Control, shift: float = 0.0
+) -> Solution:
+    solver, status, penalty = make_solver(objective, control), None, objective.penalty
     solver.use_scoring()
     solver.tol, solver.is_watched, solver.keeps_start = control.tol / MARGIN, True, False
     solver.start(None if start is None else penalty.project(start))
@@ -78,10 +94,7 @@ def solve_firth(
             status = "stopped"
     if solver.status == Status.NOT_FINITE:  # X is finite, or there would be no objective.
         raise ValueError("firth=True cannot start: the offset leaves no information.")
-    plain.n_passes, status = objective.n_passes, status or STATUSES[solver.status]
-    return Solution(
-        solver.theta, solver.value + shift, status, math.nan, aliased=tuple(aliased.tolist())
-    )
+    return Solution(solver.theta, solver.value + shift, status or STATUSES[solver.status], math.nan)
 
 
 def _gram(batch: Batch) -> np.ndarray:

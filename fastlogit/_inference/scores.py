@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from .._data.design import Design, Sparse
+from .._data.labels import crossed_clusters, encode
 from .._data.memory import require_memory
 from .._kernels.loss import Meat
 from .._kernels.predict import Output
@@ -43,11 +45,25 @@ class ClusterScores:
         return weighted_gram(design, None, False, threads)[1:, 1:]
 
 
-def cluster_scores(batch: Batch, theta: np.ndarray) -> ClusterScores:
+def cluster_ways(labels: np.ndarray, codes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The clusters of each set of the columns, in the order of those sets as binary numbers."""
+    names = labels.dtype.names or ()
+    for way in range(1, 2 ** len(names) - 1):
+        own = [name for bit, name in enumerate(names) if way >> bit & 1]
+        parts = [
+            encode(np.ascontiguousarray(labels[name]), "clusters", len(labels)) for name in own
+        ]
+        distinct, places = crossed_clusters(parts)
+        yield distinct, places.take(codes)
+    yield labels, codes
+
+
+def cluster_scores(
+    batch: Batch, theta: np.ndarray, clusters: tuple[np.ndarray, np.ndarray]
+) -> ClusterScores:
     from scipy.sparse import csc_array
 
-    assert batch.clusters is not None
-    (labels, codes), dense = batch.clusters, 1 + batch.shape.dense
+    (labels, codes), dense = clusters, 1 + batch.shape.dense
     sums = _zero_scores(len(labels), batch.n_scores, batch.shape.n_features)
     for rows in batch.design.chunks(dense + int(batch.shape.entries) + batch.n_scores):
         part = batch.take(rows)
@@ -61,7 +77,6 @@ def cluster_scores(batch: Batch, theta: np.ndarray) -> ClusterScores:
                 sums[present, k, dense:] += (adder @ Sparse(*sparse).to_csr()).toarray()
     # As if the rows without weight were not there.
     used = np.flatnonzero(np.bincount(codes, batch.weights, len(labels)))
-    used = used[np.argsort(labels[used])]
     is_whole = np.array_equal(used, np.arange(len(labels)))
     return ClusterScores(labels, sums) if is_whole else ClusterScores(labels[used], sums[used])
 

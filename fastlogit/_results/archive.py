@@ -106,7 +106,10 @@ TYPES: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    if isinstance(value, Schema | Inference | Unidentified | Errors):
+    if isinstance(value, Schema) and value.formula is not None:
+        value.formula.require_saveable()
+        value = describe(value) | {"formula": value.formula.describe()}
+    elif isinstance(value, Schema | Inference | Unidentified | Errors):
         value = describe(value) if isinstance(value, Schema) else value._asdict()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         arrays.append(value)

@@ -29,10 +29,10 @@ def predict_lazily(
     example = as_array(classes)[:1] if output == Output.CLASSES else np.zeros((1, len(names)))
     is_dask = hasattr(X.__class__, "map_partitions")
     given = {str(name): name for name in (X.columns if is_dask else X.collect_schema())}
-    if schema.names is not None:
-        if missing := [name for name in (*schema.names, *named) if name not in given]:
+    if (variables := schema.variables) is not None:
+        if missing := [name for name in (*variables, *named) if name not in given]:
             raise ValueError(f"X lacks columns that the model has: {missing}.")
-        needed = [given[name] for name in dict.fromkeys([*schema.names, *named])]
+        needed = [given[name] for name in dict.fromkeys([*variables, *named])]
         if needed:  # The others are then never read.
             X = X[needed] if is_dask else X.select(needed)
     if is_dask:

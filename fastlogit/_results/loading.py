@@ -68,7 +68,7 @@ def _restore_model(content: Content) -> Model:
     content.setdefault("separating", ())
     schema, shape = _restore_schema(content)
     unidentified = _restore_unidentified(content, schema, shape)
-    inference = _restore_inference(content.pop("inference"), shape)
+    inference = _restore_inference(content.pop("inference"), shape, schema)
     history = tuple(Iteration(*iteration) for iteration in content.pop("history"))
     content = _with_arrays(content, {"coef": ("f", shape), "intercept": ("f", shape[:1])})
     return Model(
@@ -80,8 +80,10 @@ def _restore_models(content: Content) -> Models:
     sparse = content.pop("coef") if isinstance(content["coef"], dict) else None
     (count,), (schema, shape) = content["status"].shape, _restore_schema(content)
     unidentified = _restore_unidentified(content, schema, (count, *shape))
-    method = _restore_inference(content.pop("method"), shape)
-    records = {i: _restore_inference(each, shape) for i, each in content.pop("records").items()}
+    method = _restore_inference(content.pop("method"), shape, schema)
+    records = {
+        i: _restore_inference(each, shape, schema) for i, each in content.pop("records").items()
+    }
     errors = _restore_errors(content.pop("errors", None), count, shape)
     each = {"status": "U", "groups": LABELS, "objective": "f", "gap": "f"}
     each |= dict.fromkeys(["n_iter", "n_passes", "n_dropped"], "i")
@@ -102,6 +104,13 @@ def _restore_models(content: Content) -> Models:
 def _restore_schema(content: Content) -> tuple[Schema, tuple[int, int]]:
     """And the shape of one model's `coef`. It also reads the classes."""
     schema, (n_classes,) = Schema(**content.pop("schema")), content["classes"].shape
+    if schema.absorbed or schema.effects is not None:
+        size = sum(len(schema.levels[column]) for column in set(schema.absorbed))
+        schema.effects = _with_arrays({"all": schema.effects}, {"all": ("f", (size,))})["all"]
+    if schema.formula is not None:
+        from .._data.formula.expansion import Formula
+
+        schema.formula = Formula.restore(schema.formula, schema)
     shape = 1 if n_classes == 2 else n_classes, schema.n_features
     is_sound = (
         n_classes > 1
@@ -127,10 +136,11 @@ def _restore_sparse(parts: Content, shape: tuple[int, int]) -> Any:
     return matrix
 
 
-def _restore_inference(content: Content, shape: tuple[int, int]) -> Inference:
+def _restore_inference(content: Content, shape: tuple[int, int], schema: Schema) -> Inference:
     """The fields that an earlier format lacks have defaults."""
     terms = shape[0], 1 + shape[1]
     layout: Layout = {"covariance": ("f", (math.prod(terms),) * 2), "limits": ("i", terms)}
+    layout["effect_limits"] = "i", np.shape(schema.effects)  # type: ignore[arg-type]
     return Inference(**_with_arrays(content, layout))
 
 

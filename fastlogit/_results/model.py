@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,14 +22,20 @@ from .prediction import (
     UNSEEN,
     Unseen,
     apply_coefficients,
+    design_matrix,
     present,
     working_terms,
 )
 from .record import Inference, Unidentified
 
 if TYPE_CHECKING:
+    from .after.diagnostics import Diagnostics
+    from .after.effects import MarginalEffects
+    from .after.intervals import Interval
+    from .after.profile import Profile
     from .archive import File
     from .export.scoring import Scoring
+    from .hypotheses import Test
     from .summary import Summary
 
 
@@ -50,7 +56,7 @@ class Model:
     history : the objective, its estimated gap and the passes so far, at each iteration
     aliased : the features that were dropped as combinations of earlier ones
     separating : the features that have no finite estimate, in the order of `feature_names`
-    n_dropped : the rows that `missing="drop"` left out
+    n_dropped : the rows that `missing="drop"` left out, and those that absorbed levels predict
     """
 
     coef: np.ndarray
@@ -95,6 +101,86 @@ class Model:
         from .summary import Summary
 
         return Summary(self, level)
+
+    @property
+    def levels(self) -> dict[str, tuple[Any, ...]]:
+        """Those of each categorical column, with its baseline. None is that of missing values."""
+        schema = self._schema
+        if schema.formula is not None:
+            return {name: own for name, own in schema.formula.variables.items() if own is not None}
+        return {schema.name(column): own for column, own in schema.levels.items()}
+
+    @cached_property
+    def effects(self) -> dict[str, dict[Any, float]]:
+        """For each absorbed column, what each level adds to the log-odds.
+
+        It is ±inf where the level's outcome never varies, and NaN where no row was left to it.
+        """
+        schema, limits = self._schema, self._inference.effect_limits
+        if schema.effects is None or limits is None:
+            return {}
+        values = np.choose(limits + 1, [-np.inf, schema.effects, np.inf, np.nan])
+        found = iter(values.tolist())
+        return {
+            schema.name(j): dict(zip(schema.levels[j], found, strict=False))
+            for j in schema.absorbed
+        }
+
+    def design_matrix(self, X: Any, *, unseen: Unseen = "error", sparse: bool = False) -> Any:
+        """(n, features), with columns as in `feature_names`. With `sparse`, it is a CSR matrix."""
+        return design_matrix(self._schema, X, unseen, sparse)
+
+    def test(self, terms: Any, value: Any = 0.0) -> Test:
+        """The joint Wald test that some terms equal `value`, in every class.
+
+        `terms` is one or more names of columns, features or a formula's terms. Or it is a matrix
+        of contrasts, with the columns of `covariance`, where the intercepts' may be left out.
+        """
+        from .hypotheses import wald_test
+
+        return wald_test(self, terms, value)
+
+    def marginal_effects(
+        self, X: Any, *, weights: Any = None, offset: Any = None, level: float = 0.95
+    ) -> MarginalEffects:
+        """Each column's effect on the probabilities, averaged over the rows of X."""
+        from .after.effects import MarginalEffects
+
+        return MarginalEffects(self, X, weights, offset, level)
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, *, offset: Any = None, unseen: Unseen = "error"
+    ) -> Interval:
+        """(lower, upper), each shaped like `predict_proba`: confidence intervals for that."""
+        from .after.intervals import predict_interval
+
+        return predict_interval(self, X, offset, unseen, level)
+
+    def diagnostics(
+        self, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None
+    ) -> Diagnostics:
+        """The residuals and the influence of the rows that were fitted. A formula needs no y."""
+        from .after.diagnostics import OwnRows, diagnostics
+
+        return diagnostics(OwnRows(self, X, y, weights, offset))
+
+    def profile(
+        self,
+        X: Any,
+        y: Any = None,
+        terms: Any = None,
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+    ) -> Profile:
+        """Profile-likelihood intervals and tests, from the rows that were fitted.
+
+        `terms` are names, as in `test`, and by default all. Each takes about a dozen fits.
+        """
+        from .after.profile import OwnRows, Profile
+
+        return Profile(OwnRows(self, X, y, weights, offset), terms, level)
 
     def save(self, path: File) -> None:
         """Write to a path or a binary file, for `fastlogit.load`.
@@ -185,7 +271,8 @@ class Model:
     def _apply(self, X: Any, offset: Any, unseen: Unseen, output: Output) -> np.ndarray:
         if offset is None and self._inference.has_offset:
             raise ValueError(NEEDS_OFFSET)
-        is_simple = offset is None and unseen in UNSEEN and not self._schema.levels
+        schema = self._schema
+        is_simple = offset is None and unseen in UNSEEN and not (schema.levels or schema.formula)
         if is_simple and (result := predict_few(X, self.coef, self.intercept, output)) is not None:
             return result if output is PROBABILITIES else present(result, output, self.classes)
         if is_lazy(X):

@@ -38,6 +38,8 @@ def read_rows(
 
         records = Records(X)
         per_row = {name: records.argument(values) for name, values in per_row.items()}
+        if schema.formula is not None:
+            return schema.formula.read(X, unseen), per_row
         return read_records(records, schema, unseen, lenient), per_row
     per_row, named = pair_rows(X, per_row) if per_row else (per_row, ())
     return read_design(X, schema, unseen, named, lenient)[0], per_row
@@ -106,6 +108,16 @@ def apply_coefficients(
             raise ValueError("The model's coefficients are not finite.")
         refuse_values(design, schema)
     return result
+
+
+def design_matrix(schema: Schema, X: Any, unseen: Unseen, as_sparse: bool) -> Any:
+    design = read_rows(schema, X, {}, unseen)[0]
+    if as_sparse:
+        return design.to_csr()[:, 1 + schema.features]
+    require_memory(24.0 * design.n_rows * schema.n_features, "The matrix", "Pass sparse=True.")
+    if design.sparse is None:
+        return design.dense_columns()[:, 1:]
+    return design.to_csr()[:, 1 + schema.features].toarray()
 
 
 def present(result: np.ndarray, output: Output, classes: Any) -> np.ndarray:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+import zlib
+from typing import Any, NamedTuple
 
 import numpy as np
+
+UNDETERMINED = 2
+MARKED_ROWS = 1 << 18
 
 
 class Inference(NamedTuple):
@@ -26,6 +30,12 @@ class Inference(NamedTuple):
     has_offset: bool = False
     counts_rows: bool = True  # Whether the weights are frequencies, as AIC and BIC need.
     n_sampled: int | None = None  # The rows with any weight, where those are sampling weights.
+    rows_mark: int | None = None  # See `mark_rows`.
+    n_absorbed: int = 0  # The rank of the absorbed columns.
+    n_uninformative: int = 0  # The rows that were dropped because their group alone predicts them.
+    # For each absorbed level, int8: the sign of an infinite effect, `UNDETERMINED`, or else 0.
+    effect_limits: np.ndarray | None = None
+    family: str = "logit"  # Or "ordinal" or "conditional".
 
     @property
     def is_regular(self) -> bool:
@@ -35,7 +45,18 @@ class Inference(NamedTuple):
     def suits_firth(self, n_classes: int) -> bool:
         """Whether the same fit could have had Firth's method."""
         is_classical = self.errors in (None, "classical") and self.counts_rows
-        return n_classes == 2 and self.method == "likelihood" and is_classical
+        is_plain = self.family == "logit" and not self.n_absorbed
+        return n_classes == 2 and self.method == "likelihood" and is_classical and is_plain
+
+
+def mark_rows(data: Any) -> int:
+    """A checksum that tells most sets of rows apart, however their classes are numbered."""
+    some = slice(None, None, 1 + data.shape.rows // MARKED_ROWS)
+    outcomes = data.shares[some, 0] if data.labels is None else data.labels[some]
+    mark = zlib.crc32(outcomes[1:] != outcomes[:-1])
+    if data.weights is not None and (weights := data.weights[some]).min() < weights.max():
+        mark = zlib.crc32(weights.astype(np.float32), mark)
+    return mark
 
 
 class Unidentified(NamedTuple):

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from importlib import import_module
-from statistics import NormalDist
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from .._data.messages import listed
-from .record import Inference
-from .tables import Page, Report, Table, cell
+from .by_term import SHOWN_TERMS, ByTerm
+from .estimates import Estimates, against_reference, count_parameters, normal_quantile, reference_of
+from .hypotheses import Test, against_null
+from .tables import Page, cell
 
 COLUMNS = (
     "coef", "std_error", "z", "p_value", "ci_lower", "ci_upper",
@@ -24,27 +26,10 @@ METHODS = {
     "penalised": "penalised likelihood",
     "bounded": "maximum likelihood within bounds",
 }
-SHOWN_TERMS = 200  # For each class.
 FEW_CLUSTERS = 30
 
 
-class Estimates(Protocol):
-    """What a summary reads of a model."""
-
-    coef: np.ndarray
-    intercept: np.ndarray
-    classes: np.ndarray
-    status: str
-    aliased: tuple[str, ...]
-    separating: tuple[str, ...]
-    _inference: Inference
-    n_dropped: int
-
-    @property
-    def feature_names(self) -> tuple[str, ...]: ...
-
-
-class Summary(Report):
+class Summary(ByTerm):
     """What `Model.summary` returns. A statistic that is not valid for the fit is NaN.
 
     Attributes
@@ -59,33 +44,28 @@ class Summary(Report):
     n : the total weight of the rows, or with `sampling_weights` their number
     n_params : the number of estimated coefficients
     loglik, aic, bic, deviance, null_deviance : without penalties or binomial coefficients
+    pseudo_r2 : McFadden's, 1 - loglik / that of the null model
+    null_test : the `Test` that all the features' coefficients are zero, or None
     notes : what a reader of the table needs to know
     """
 
-    def __init__(self, model: Estimates, level: float = 0.95) -> None:
-        if not (isinstance(level, float | np.floating) and 0 < level < 1):
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
-        fit, n_classes = model._inference, len(model.classes)
-        self._fit, self.level, self.classes = fit, level, model.classes
-        self.terms = ("intercept", *model.feature_names)
-        self.coef = np.column_stack([model.intercept, model.coef])
-        if n_classes == 2:
-            self.reference, self._compared = model.classes[0], {0: model.classes[1]}
-        else:
-            reference = n_classes - 1 if fit.reference is None else fit.reference
-            self.coef = self.coef - self.coef[reference]
-            self._compared = dict(enumerate(model.classes))
-            self.reference = self._compared.pop(reference)
+    _figures = COLUMNS
 
+    def __init__(self, model: Estimates, level: float = 0.95) -> None:
+        quantile, fit = normal_quantile(level), model._inference
+        self._model, self._fit, self.level, self.classes = model, fit, level, model.classes
+        self.terms, self.coef = ("intercept", *model.feature_names), against_reference(model)
+        self.reference, self._compared = compared_classes(model)
+        self._first_term = int(not fit.has_intercept)
         self.std_error = np.full(self.coef.shape, np.nan)
         if fit.covariance is not None:
-            variances = np.maximum(fit.covariance.diagonal(), 0)
+            variances = np.where(fit.covariance.diagonal() < 0, np.nan, fit.covariance.diagonal())
             self.std_error = np.sqrt(variances).reshape(self.coef.shape)
         if fit.limits is not None:
             self.coef = np.where(fit.limits, np.copysign(np.inf, fit.limits), self.coef)
             self.std_error[fit.limits != 0] = np.nan
         self.std_error[np.isnan(self.coef)] = np.nan
-        margin = -NormalDist().inv_cdf((1 - level) / 2) * self.std_error
+        margin = quantile * self.std_error
         self.ci_lower, self.ci_upper = self.coef - margin, self.coef + margin
         with np.errstate(all="ignore"):
             self.z = self.coef / self.std_error
@@ -95,29 +75,27 @@ class Summary(Report):
             self.odds_ratio_upper = np.exp(self.ci_upper)
 
         self.n, self.loglik = fit.n_sampled or fit.total_weight, fit.loglik
-        n_terms = fit.has_intercept + model.coef.shape[1] - len(model.aliased)
-        self.n_params = (n_classes - 1) * n_terms
+        self.n_params = count_parameters(model)
         freedom = self.n_params if fit.is_regular and fit.counts_rows else math.nan
         self.aic = 2 * freedom - 2 * self.loglik
         self.bic = math.log(self.n) * freedom - 2 * self.loglik
         self.deviance = 2 * (fit.loglik_saturated - self.loglik)
         self.null_deviance = 2 * (fit.loglik_saturated - fit.loglik_null)
+        self.pseudo_r2 = 1 - fit.loglik / fit.loglik_null if fit.loglik_null else math.nan
         self.notes = tuple(self._notes(model))
 
-    def _columns(self) -> dict[str, Any]:
-        """A row for each estimated class and term. The odds are of "class" against `reference`."""
-        rows, first = list(self._compared), self._first_term
-        terms = list(self.terms[first:])
-        compared = self.classes[1:] if len(self.classes) == 2 else self.classes[rows]
-        columns: dict[str, Any] = {"class": compared.repeat(len(terms)), "term": terms * len(rows)}
-        return columns | {name: getattr(self, name)[rows, first:].ravel() for name in COLUMNS}
+    @cached_property
+    def null_test(self) -> Test | None:
+        return against_null(self._model)
 
     def _page(self) -> Page:
-        return Page(self._heading(), list(self._tables()), self._footing())
-
-    @property
-    def _first_term(self) -> int:
-        return int(not self._fit.has_intercept)
+        columns = {"coef": self.coef}
+        if self._fit.covariance is not None:
+            columns |= {"std error": self.std_error, "z": self.z, "p": self.p_value, **self._ends()}
+        tables = self._tables(
+            f" against {self.reference}", columns | {"odds ratio": self.odds_ratio}
+        )
+        return Page(self._heading(), list(tables), [*self._more(), *self.notes])
 
     def _heading(self) -> list[str]:
         fit = self._fit
@@ -133,13 +111,28 @@ class Summary(Report):
             "null deviance": self.null_deviance,
         }
         known = [f"{name} {value:.2f}" for name, value in statistics.items() if value == value]
-        return [title, ", ".join([f"n {self.n:,.12g}", *known])]
+        overall = [f"McFadden's R² {self.pseudo_r2:.4f}"] * (not math.isnan(self.pseudo_r2))
+        if (test := self.null_test) is not None:
+            found = f"χ² {test.statistic:.2f} on {test.df:,} df, p {cell('p', test.p_value)}"
+            overall.append(f"{test.name} against the null model: {found}")
+        return [
+            title,
+            ", ".join([f"n {self.n:,.12g}", *known]),
+            *filter(None, [", ".join(overall)]),
+        ]
 
     def _notes(self, model: Estimates) -> Iterator[str]:
         fit = self._fit
         covariance = f'covariance="{"classical" if fit.counts_rows else "robust"}"'
-        if model.n_dropped:
-            yield f"Rows that were left out for missing values: {model.n_dropped:,}."
+        if n_missing := model.n_dropped - fit.n_uninformative:
+            yield f"Rows that were left out for missing values: {n_missing:,}."
+        if (schema := model._schema).absorbed:
+            sizes = (
+                f"{schema.name(j)} ({len(schema.levels[j]):,} levels)" for j in schema.absorbed
+            )
+            yield f"Absorbed: {', '.join(sizes)}."
+        if fit.n_uninformative:
+            yield f"Rows left out because their groups predict them: {fit.n_uninformative:,}."
         if model.status == "separated" or fit.limits is not None:
             yield self._separation(model.separating)
         if model.status not in ("converged", "separated"):
@@ -149,7 +142,7 @@ class Summary(Report):
         elif not fit.is_regular:
             yield (
                 f"The usual errors and p-values are not valid for a {fit.method} fit. "
-                f"For those, fit with {covariance} and no penalty or bounds."
+                f"For those, fit with {covariance}, no penalty, and no bound that holds a term."
             )
         elif fit.errors is None and fit.method == "firth" and not fit.counts_rows:
             yield "Firth's method has no errors where the weights are not frequencies."
@@ -157,7 +150,9 @@ class Summary(Report):
             yield f"For errors, p-values and intervals, fit with {covariance}."
         elif fit.covariance is None:
             yield "There are no errors, because some columns are nearly combinations of others."
-        elif fit.n_clusters and fit.n_clusters <= max(FEW_CLUSTERS, self.n_params):
+        elif (fit.covariance.diagonal() < 0).any():
+            yield "Two-way clustering gave some terms a negative variance, so they have no error."
+        elif fit.n_clusters and fit.n_clusters <= max(FEW_CLUSTERS, self.n_params - fit.n_absorbed):
             yield f"With only {fit.n_clusters:,} clusters, these errors may be too small."
         if model.aliased:
             yield f"Not estimated, as combinations of earlier terms: {listed(model.aliased)}."
@@ -176,31 +171,13 @@ class Summary(Report):
             f"{meaning} For finite estimates, add a penalty{firth}, or merge rare levels."
         )
 
-    def _footing(self) -> list[str]:
-        hidden = len(self.terms) - self._first_term - SHOWN_TERMS
-        return [f"to_frame() has {hidden:,} more terms."] * (hidden > 0) + list(self.notes)
 
-    def _tables(self) -> Iterator[Table]:
-        """A caption for each class, and rows of cells under a header."""
-        tail = 50 * (1 - self.level)
-        columns = {
-            "coef": self.coef,
-            "std error": self.std_error,
-            "z": self.z,
-            "p": self.p_value,
-            f"[{tail:g}%": self.ci_lower,
-            f"{100 - tail:g}%]": self.ci_upper,
-            "odds ratio": self.odds_ratio,
-        }
-        if self._fit.covariance is None:
-            columns = {name: columns[name] for name in ("coef", "odds ratio")}
-        shown = range(self._first_term, len(self.terms))[:SHOWN_TERMS]
-        for k, label in self._compared.items():
-            rows = [
-                [self.terms[j], *(cell(name, values[k, j]) for name, values in columns.items())]
-                for j in shown
-            ]
-            yield Table(f"Class {label} against {self.reference}", [["", *columns], *rows])
+def compared_classes(model: Estimates) -> tuple[Any, dict[int, Any]]:
+    """(the class that the odds are against, the class of each row of `coef` that is not its)"""
+    if len(model.coef) == 1:
+        return model.classes[0], {0: model.classes[1]}
+    compared = dict(enumerate(model.classes))
+    return compared.pop(reference_of(model)), compared
 
 
 def two_sided(z: np.ndarray) -> np.ndarray:

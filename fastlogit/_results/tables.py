@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .._data.messages import require_choice
 
+SHOWN_ROWS = 10
 LATEX_ESCAPES = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {mark: f"{{{mark}}}" for mark in "[]*-`'"}  # Syntax after a line break, or in pairs.
@@ -103,3 +104,13 @@ def cell(column: str, value: float) -> str:
     if column == "coef" and value == float("inf"):
         return "+inf"
     return format(value, {"z": ".2f", "p": "#.3g"}.get(column, "#.4g")).rstrip(".")
+
+
+def first_rows(columns: Mapping[str, Any]) -> Page:
+    """Of a result that has figures for each row of X."""
+    count = len(next(iter(columns.values())))
+    rows = [
+        [str(i), *(cell("", own[i]) for own in columns.values())] for i in range(count)[:SHOWN_ROWS]
+    ]
+    more = [f"to_frame() has {count - SHOWN_ROWS:,} more rows."] * (count > SHOWN_ROWS)
+    return Page([], [Table("", [["", *columns], *rows])], more)

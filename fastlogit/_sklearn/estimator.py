@@ -13,7 +13,7 @@ import numpy as np
 from sklearn import exceptions, get_config
 from sklearn.linear_model import _logistic
 
-from .._api.fit import CERTAIN, default_tolerance, fit_quietly
+from .._api.fitting import CERTAIN, default_tolerance, fit_quietly
 from .._api.many import fit_stack
 from .._api.options import Options
 from .._api.problem import Problem, pose

@@ -15,7 +15,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import process_routing
 
 from .._api.cv import cross_validate, mean_scores
-from .._api.fit import Fitted
+from .._api.fitting import Fitted
 from .._api.folds import Fold, check_folds
 from .._api.options import require_count
 from .._api.path import PenaltyPath, report_each

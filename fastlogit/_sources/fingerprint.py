@@ -59,6 +59,8 @@ def _hash_rows(n_rows: int, arrays: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _hash_values(values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray) and values.dtype.names:
+        return _hash_rows(len(values), [_hash_values(values[name]) for name in values.dtype.names])
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufSUMm":
         table = np.ascontiguousarray(values).view(np.uint8).reshape(len(values), -1)
         return _hash_rows(len(values), [table])

@@ -22,7 +22,7 @@ from .._data.labels import require_rows
 from .._data.targets import Counts
 from .fingerprint import fingerprint
 from .pieces import Layout, naming
-from .source import Combine, Part, Reading, Source, Tally, conform, read_part
+from .source import Combine, Part, Reading, Source, Tally, add_found, conform, read_part
 from .survey import Survey
 
 FAN_IN = 8  # The results that one task, or the client, adds up.
@@ -48,14 +48,11 @@ class Partitions(Source):
     The local scheduler cannot, so there each read computes them again.
     """
 
-    def __init__(self, X: Any, columns: Mapping[str, Any], reading: Reading) -> None:
-        """`columns` has y and the per-row options."""
-        pair_rows(None, {name: own for name, own in columns.items() if _is_in_memory(own)})
-        blocks = _blocks(X)
-        others = [_split(values, name, X, len(blocks)) for name, values in columns.items()]
-        rows = zip(blocks, *others, strict=True)
-        read = dask.delayed(partial(_read, tuple(columns), reading.missing), pure=False)
-        self.parts = [read(number, *values) for number, values in enumerate(rows)]
+    def __init__(
+        self, X: Any, columns: Mapping[str, Any], reading: Reading, formula: Any = None
+    ) -> None:
+        """`columns` has y and the per-row options. With a learnt `formula`, X is its table."""
+        self.parts = _each_partition(partial(_read, formula, reading.missing), X, columns)
         self.is_on_cluster, self.sample_share = _has_client(), 1 / len(self.parts)
         if self.is_on_cluster:
             self.parts = list(dask.persist(*self.parts))
@@ -79,6 +76,27 @@ class Partitions(Source):
     def overhead(self, survey: Survey) -> float:
         scheduling = 2e7 + 2e6 * len(self.parts)
         return scheduling + (0 if self.is_on_cluster else super().overhead(survey))
+
+
+def _each_partition(function: Callable[..., Any], X: Any, columns: Mapping[str, Any]) -> list[Any]:
+    """Delayed calls of function(number, partition, its per-row arguments)."""
+    pair_rows(None, {name: own for name, own in columns.items() if _is_in_memory(own)})
+    blocks = _blocks(X)
+    others = [_split(values, name, X, len(blocks)) for name, values in columns.items()]
+    call = dask.delayed(partial(_call, Parcel(function), tuple(columns)), pure=False)
+    return [
+        call(number, *values) for number, values in enumerate(zip(blocks, *others, strict=True))
+    ]
+
+
+def reduce_tables(X: Any, columns: Mapping[str, Any], function: Callable[[Any, Any], Any]) -> Any:
+    found = dask.compute(*_each_partition(partial(_on_table, function), X, columns))
+    return reduce(add_found, (parcel.content for parcel in found), None)
+
+
+def _on_table(function: Callable[[Any, Any], Any], number: int, table: Any, extras: Any) -> Any:
+    with naming(f"partition {number}"):
+        return function(table, extras) if len(table) else None
 
 
 def _has_client() -> bool:
@@ -127,13 +145,18 @@ def _is_in_memory(values: Any) -> bool:
     return not (dask.is_dask_collection(values) or is_names) and has_rows(values)
 
 
-def _read(names: tuple[str, ...], missing: str, number: int, X: Any, *columns: Any) -> Parcel:
+def _call(function: Parcel, names: tuple[str, ...], number: int, X: Any, *columns: Any) -> Parcel:
     extras = {
         name: own.content if isinstance(own, Parcel) else own
         for name, own in zip(names, columns, strict=True)
     }
-    part = read_part("partition", number, (X, extras.pop("y"), extras), missing)
-    return Parcel(part._replace(fingerprint=part.piece and fingerprint(part.piece)))
+    return Parcel(function.content(number, X, extras))
+
+
+def _read(formula: Any, missing: str, number: int, X: Any, extras: dict[str, Any]) -> Part:
+    item = (X, extras.pop("y"), extras) if formula is None else (formula, X, extras)
+    part = read_part("partition", number, item, missing)
+    return part._replace(fingerprint=part.piece and fingerprint(part.piece))
 
 
 def _prepare(layout: Layout, form: Any, part: Part) -> Part:

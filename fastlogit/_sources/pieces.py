@@ -13,6 +13,7 @@ import numpy as np
 
 from .._data.arrays import as_numbers
 from .._data.design import ColumnTransform, Design, Sparse
+from .._data.formula.reading import Learnt
 from .._data.inputs import read_inputs, without_unused_levels
 from .._data.labels import encode_clusters
 from .._data.messages import MissingValueError
@@ -59,8 +60,7 @@ def naming(place: str) -> Iterator[None]:
         raise kind(f"In {place}: {error}") from error
 
 
-def read_piece(item: Any, missing: str) -> tuple[Piece | None, int]:
-    """And its dropped rows. None if it is empty: its types and columns are then often arbitrary."""
+def unpack(item: Any) -> tuple[Any, Any, Mapping[str, Any]]:
     if not (isinstance(item, tuple | list) and len(item) in (2, 3)):
         raise TypeError(
             f"A batch must be (X, y) or (X, y, {{per-row options}}), not {type(item).__name__}"
@@ -70,9 +70,22 @@ def read_piece(item: Any, missing: str) -> tuple[Piece | None, int]:
     if not isinstance(extras, Mapping) or not set(extras) <= set(PER_ROW):
         given = list(extras) if isinstance(extras, Mapping) else type(extras).__name__
         raise TypeError(f"Per-row options must be a dict with keys among {PER_ROW}, not {given}.")
-    if _is_empty(X) and (isinstance(y, str) or _is_empty(y.table if isinstance(y, Counts) else y)):
+    return X, y, extras
+
+
+def read_piece(item: Any, missing: str) -> tuple[Piece | None, int]:
+    """And its dropped rows. None if it is empty: its types and columns are then often arbitrary."""
+    X, y, extras = unpack(item)
+    is_formula = isinstance(X, Learnt)  # And then y is its table.
+    if (is_formula or _is_empty(X)) and (
+        isinstance(y, str) or _is_empty(y.table if isinstance(y, Counts) else y)
+    ):
         return None, 0
-    inputs = read_inputs(X, {"y": y, **extras}, missing)
+    inputs = (
+        X.read(y, dict(extras), missing)
+        if is_formula
+        else read_inputs(X, {"y": y, **extras}, missing)
+    )
     design, schema, per_row = inputs[:3]
     if not (n := design.n_rows) and inputs.n_dropped:
         return None, inputs.n_dropped

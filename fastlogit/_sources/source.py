@@ -62,6 +62,11 @@ def add_tallies(combine: Combine, first: Tally, second: Tally) -> Tally:
     return Tally(combine(first.result, second.result), first.rows + second.rows, mark, n_dropped)
 
 
+def add_found(total: Any, found: Any) -> Any:
+    """Either may be None."""
+    return found if total is None else total if found is None else operator.iadd(total, found)
+
+
 class Source:
     """Implements `Data` for a subclass that can `read`. Making one reads it once, for a survey."""
 

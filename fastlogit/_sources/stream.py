@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
+from itertools import chain, islice
 from typing import Any
 
 from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce
-from .source import Combine, Part, Reading, Source, Tally, read_part
+from .pieces import naming, unpack
+from .source import Combine, Part, Reading, Source, Tally, add_found, read_part
+
+Batches = Callable[[], Iterable[Any]]
 
 
 class Stream(Source):
-    def __init__(self, batches: Callable[[], Iterable[Any]], reading: Reading) -> None:
+    def __init__(self, batches: Batches, reading: Reading) -> None:
         self.batches, self.missing = batches, reading.missing
         super().__init__(reading)
 
     def read(self, task: Callable[[Part], Tally], add: Combine) -> Tally:
         """The caller's thread does the reading, because a database cursor may be tied to it."""
-        parts = (read_part("batch", *each, self.missing) for each in enumerate(self._open()))
+        parts = (read_part("batch", *each, self.missing) for each in enumerate(_open(self.batches)))
         if self.threads == 1:
             return reduce(add, map(task, parts), Tally())
         # A source may refill its buffers for any next batch, so the work is done on copies.
@@ -39,8 +43,41 @@ class Stream(Source):
             part, total = map_reduce(operator.call, [fetch, absorb], threads)
         return total
 
-    def _open(self) -> Iterable[Any]:
-        items = self.batches()
-        if not isinstance(items, Iterable):
-            raise TypeError(f"batches() must return an iterator, not {type(items).__name__}.")
-        return items
+
+def _open(batches: Batches) -> Iterator[Any]:
+    items = batches()
+    if not isinstance(items, Iterable):
+        raise TypeError(f"batches() must return an iterator, not {type(items).__name__}.")
+    return iter(items)
+
+
+def peeked(batches: Batches) -> tuple[Batches, Any]:
+    """(the same source, its first batch), at no further call of it."""
+    items = _open(batches)
+    head = list(islice(items, 1))
+    started = [chain(iter(head), items)]
+    return lambda: started.pop() if started else batches(), head[0] if head else None
+
+
+class Tables:
+    """A source of (formula, table) batches."""
+
+    def __init__(self, batches: Batches, text: str) -> None:
+        self.batches, self.text, self.n_reads = batches, text, 0
+
+    def under(self, formula: Any) -> Iterator[tuple[Any, Any, Any]]:
+        """The batches, with this in the place of their text."""
+        self.n_reads += 1
+        for number, item in enumerate(_open(self.batches)):
+            with naming(f"batch {number}"):
+                text, table, extras = unpack(item)
+                if not isinstance(text, str) or text != self.text:
+                    raise ValueError(f"Every batch must have the first's formula, {self.text!r}.")
+            yield formula, table, extras
+
+    def reduce(self, function: Callable[[Any, Any], Any]) -> Any:
+        total = None
+        for number, (_, table, extras) in enumerate(self.under(None)):
+            with naming(f"batch {number}"):
+                total = add_found(total, function(table, dict(extras)) if len(table) else None)
+        return total

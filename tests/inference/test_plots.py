@@ -6,6 +6,8 @@ import pytest
 from helpers import fit_arguments
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from sklearn.calibration import calibration_curve
+from statsmodels.stats.proportion import proportion_confint
 
 import fastlogit
 from fastlogit import plot
@@ -79,3 +81,26 @@ def test_qq(ax, scan):
     expected, seen = plot.qq(scan, ax).lines[0].get_data()
     assert_allclose(10**-expected, [0.1, 0.3, 0.5, 0.7, 0.9])
     assert_allclose(10**-seen, np.sort(scan.p_value[:5]))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_marginal_effects(ax, classes):
+    X, y = fit_arguments(columns=2, classes=classes).values()
+    effects = fastlogit.fit(
+        X := pd.DataFrame(X, columns=NAMES), y, covariance="robust"
+    ).marginal_effects(X)
+    plot.marginal_effects(effects, ax)
+    assert tuple(label.get_text() for label in ax.get_yticklabels()) == NAMES
+    ends = np.array(ax.collections[0].get_segments())[..., 0].T
+    assert_allclose(ends, [effects.ci_lower[0], effects.ci_upper[0]])
+
+
+def test_calibration(ax):
+    X, y = fit_arguments().values()
+    model = fastlogit.fit(X, y)
+    seen, predicted = calibration_curve(y, model.predict_proba(X)[:, 1], strategy="quantile")
+    assert_allclose(
+        plot.calibration(model, X, y, ax, bins=5).lines[0].get_data(), [predicted, seen]
+    )
+    ends = np.array(ax.collections[0].get_segments())[..., 1].T
+    assert_allclose(ends, proportion_confint(80 * seen, 80, method="wilson"))

@@ -23,6 +23,8 @@ class Scoring:
 
     def __post_init__(self) -> None:
         require_choice("unseen", self.unseen, ("zero", "error"))
+        if (formula := self.schema.formula) is not None:
+            self.schema = formula.as_plain(self.schema)
         if not np.isfinite(self.theta).all():
             raise ValueError("The model's coefficients are not finite, so it cannot be exported.")
 

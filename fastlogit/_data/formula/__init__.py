@@ -1,0 +1,1 @@
+"""Formulas. formulaic parses them and has the splines and contrasts; categories stay codes."""

@@ -1,0 +1,1 @@
+"""What a statistician asks of a model after its fit."""
