@@ -14,6 +14,10 @@ nav:
   - solvers.md
   - penalties.md
   - inference.md
+  - formulas.md
+  - after-a-fit.md
+  - fixed-effects.md
+  - other-models.md
   - plots.md
   - saving.md
   - deploying.md

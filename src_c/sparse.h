@@ -71,7 +71,18 @@ INLINE ptrdiff_t short_scores(sparse_job job, const double *coef, double *scores
     return r;
 }
 
+/* A few factors are taken one at a time, since their rows are too short for a loop of their own. */
+INLINE int has_few_codes(sparse_job job) {
+    return job.kind == ONES && !job.x.starts && job.x.per_row < RUN_LENGTH;
+}
+
 INLINE void binary_scores(sparse_job job, const double *coef, double *scores) {
+    if (has_few_codes(job)) {
+        for (ptrdiff_t j = 0; j < job.x.per_row; j++)
+            for (ptrdiff_t r = 0, e = row_start(job, 0) + j; r < job.rows; r++, e += job.x.per_row)
+                scores[r] += coef[column_at(job, e)];
+        return;
+    }
     for (ptrdiff_t r = short_scores(job, coef, scores); r < job.rows; r++) {
         ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1);
         double sums[RUN_LENGTH] = {0};
@@ -87,6 +98,12 @@ INLINE void binary_scores(sparse_job job, const double *coef, double *scores) {
 }
 
 INLINE void binary_sums(sparse_job job, const double *factors, double *sums) {
+    if (has_few_codes(job)) {
+        for (ptrdiff_t j = 0; j < job.x.per_row; j++)
+            for (ptrdiff_t r = 0, e = row_start(job, 0) + j; r < job.rows; r++, e += job.x.per_row)
+                sums[column_at(job, e)] += factors[r];
+        return;
+    }
     for (ptrdiff_t r = 0; r < job.rows; r++) {
         double factor = factors[r];
         ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1);

@@ -18,11 +18,13 @@ from .._results.model import Model
 from .._results.record import UNDETERMINED, Inference, mark_rows
 from .._solvers.absorption import Absorption, solve_absorbed
 from .._solvers.control import Separation
-from .fitting import describe_method, make_control, refusing_bad_values
+from .fitting import SMALL_ENTRIES, describe_method, make_control, refusing_bad_values
 from .options import Options
 from .problem import Problem, pose
 from .progress import progress_bar
 from .reporting import report
+
+POLISHED = 1e-11  # With a million rows, it leaves a thousandth of a standard error.
 
 
 def fit_absorbed(inputs: Inputs, options: Options) -> Model:
@@ -38,7 +40,8 @@ def fit_absorbed(inputs: Inputs, options: Options) -> Model:
     firsts = {column: schema.first_level[column] - n_dense for column in schema.absorbed}
     factors = Factors(data.design, [slice(k, k + len(schema.levels[j])) for j, k in firsts.items()])
     control, callback = make_control(problem, options), options.callback
-    control.polish &= not factors.wide or data.shape.rows < 100_000
+    if control.polish and data.shape.rows > SMALL_ENTRIES:
+        control.polish, control.tol = False, min(control.tol, POLISHED)
     with refusing_bad_values(problem), progress_bar(options.progress, "it") as advance:
         control.callback = lambda iteration, _: (advance(), callback and callback(iteration))[1]
         found = solve_absorbed(data, penalty, factors, control)
@@ -75,10 +78,7 @@ def _infer(problem: Problem, found: Absorption, method: str, options: Options) -
     penalty, factors = system.objective.penalty, system.factors
     is_movable = penalty.is_movable()[:, 0]
     is_movable[system.metric.dependent] = False
-    is_used = np.zeros(len(is_movable), bool)
-    is_used[factors.first :][
-        factors.codes if data.weights is None else factors.codes[data.weights > 0]
-    ] = True
+    is_used = np.pad(found.is_used, (factors.first, 0))
     states = np.where(is_used | (found.signs != 0), found.signs, UNDETERMINED)[1:][
         schema.is_absorbed
     ]
@@ -115,10 +115,7 @@ def _infer(problem: Problem, found: Absorption, method: str, options: Options) -
         f"The covariance of {len(estimated):,} terms beside absorbed columns",
         "Absorb the largest of the other categorical columns too.",
     )
-    columns = np.zeros((len(is_finite), len(estimated)))  # Of the Hessian's inverse.
-    for line, feature in zip(columns.T, estimated, strict=True):
-        line[feature] = 1
-        line[:] = system.solve(found.optimum, line[:, None].copy(), 1e-12)[:, 0]
+    columns = system.inverse_columns(found.optimum, estimated, options.covariance == "robust")
     inner, n_clusters = columns[estimated], None
     if options.covariance == "robust":
         sandwich = Sandwich(problem.weighting != "frequencies", problem.class_factors)
@@ -138,7 +135,7 @@ def _sandwich(
 ) -> tuple[np.ndarray, int | None]:
     """Each row's x, times those columns of the inverse, already has the bread in it."""
     scores = data.design.apply(theta, offset=data.offset, threads=data.threads)[0]
-    panels = (data.design.apply(columns, threads=data.threads)[0],) if columns.size else ()
+    panels = (data.design.apply(columns.copy(), threads=data.threads)[0],) if columns.size else ()
     influence = data.changed(design=Design(len(scores), panels), offset=scores)
     free = np.arange(1 + columns.shape[1])[None] > 0
     return robust_meat(influence, np.zeros(free.T.shape), free, sandwich)

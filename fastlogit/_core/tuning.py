@@ -33,7 +33,7 @@ FACTORS = 32.0  # The rank of the metric for wide dense rows.
 # Absorbed factors.
 SCHUR_BUDGET = 60.0  # For each row, what a factor's dense block may cost to form and to factorise.
 ABSORBED_FALL = 0.02  # The share that the objective falls by before the metric is rebuilt.
-WEAK_AFTER = 30.0  # Iterations that show a factor to be too weakly connected for its diagonal.
+WEAK_AFTER = 20.0  # Products for two digits that show factors too weakly connected for a diagonal.
 
 # Proofs.
 PROOF_BUDGET = 0.7  # Iterations that the first proof's Gram matrix may cost.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from numbers import Number
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._kernels.labels import group_equal
+from .._kernels.labels import encode_small_integers, group_equal
 from .spelling import odd_cell
 from .values import find_missing, is_table
 
@@ -25,7 +26,7 @@ class Factor(NamedTuple):
         """The values that occur, in order, with None last if any is missing."""
         used = np.zeros(len(self.values) + 1, bool)
         used[self.codes] = True
-        levels = [value for value, occurs in zip(self.values, used, strict=False) if occurs]
+        levels = list(compress(self.values, used.tolist()))
         levels = levels if self.kind == "ordered" else sort_levels(levels, name)
         return (*levels, *[None] * int(used[-1]))
 
@@ -115,6 +116,12 @@ def to_numbers(series: Any) -> np.ndarray:
 def factorise(series: Any) -> Factor:
     """narwhals has no access to codes, so this asks each library for its own."""
     native = series.to_native()
+    if (
+        _numpy_dtype(series) != object
+        and series.dtype.is_integer()
+        and (small := _factorise_integers(series))
+    ):
+        return small
     if series.implementation.is_pandas_like():
         if hasattr(native, "cat"):
             kind = "ordered" if native.cat.ordered else "category"
@@ -133,6 +140,14 @@ def factorise(series: Any) -> Factor:
         native = native.cast(polars.Enum(native.unique().drop_nulls().cast(polars.String)))
     codes = native.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
     return Factor(codes, native.dtype.categories.to_list(), kind)
+
+
+def _factorise_integers(series: Any) -> Factor | None:
+    """Those of a narrow range need no hashing, and come out sorted."""
+    if (values := to_array(series)).dtype.kind not in "iu":
+        return None
+    encoded = encode_small_integers(np.ascontiguousarray(values))
+    return encoded and Factor(encoded[1], encoded[0].tolist())
 
 
 def factorise_array(values: np.ndarray | Sequence[Any]) -> Factor:

@@ -129,8 +129,11 @@ def _as_matrix(table: Any) -> Any:
 def encode_levels(factors: dict[int, Factor], schema: Schema, rows: int, unseen: str) -> Sparse:
     """Codes that index the levels of all columns. Unseen levels may share one more index."""
     total = schema.n_levels
-    codes = np.empty((len(factors), rows), np.int32)
+    codes = np.empty((len(factors), rows), np.int32, "F" if len(factors) < 4 else "C")
     for line, (column, factor) in zip(codes, factors.items(), strict=True):
+        if tuple(factor.values) == schema.levels[column] and factor.codes.min(initial=0) == 0:
+            np.add(factor.codes, np.int32(schema.first_level[column] - schema.n_numeric), out=line)
+            continue
         index, values = schema.level_indices[column], [*factor.values, None]
         lookup = np.array([index.get(value, total) for value in values], np.int32)
         lookup.take(factor.codes, out=line, mode="wrap")

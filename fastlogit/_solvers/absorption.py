@@ -11,9 +11,10 @@ from .._core.directions import Newton
 from .._core.krylov import conjugate_gradients
 from .._core.lbfgs import LBFGS
 from .._core.penalty import Penalty
-from .._core.solver import Event, Solver, Status
+from .._core.solver import Event, Status
 from .._diagnosis.pairs import SATURATED
 from .._kernels.graphs import Outcome, drop_constant_levels, find_components
+from .._kernels.linalg import cholesky_solve
 from .._objective.batch import Batch
 from .._objective.elimination import Elimination, Factors
 from .._objective.objective import NonFiniteError, Objective
@@ -26,6 +27,7 @@ LEVEL = 1e-7  # A margin this small beside a direction's largest is rounding.
 MOVED = 1e-4  # The same for a term, after conjugate gradients.
 FAINT = 1e-9  # A row with less probability of being wrong may escape a proof.
 MAX_GUESSES = 4
+DIGITS = 1e-8  # What conjugate gradients leave of a variance. A robust one keeps its root.
 
 
 class Absorption(NamedTuple):
@@ -33,6 +35,7 @@ class Absorption(NamedTuple):
     optimum: np.ndarray  # Of the rows that are left,
     system: System  # which are its own.
     signs: np.ndarray  # For each feature, that of a level whose outcome never varies, else zero.
+    is_used: np.ndarray  # For each sparse column, whether it is a level that they have.
     undetermined: np.ndarray  # A direction that moves just the terms that have no finite estimate.
 
 
@@ -64,12 +67,27 @@ class System:
         if not self.factors.wide:
             return self.at(theta).solved(vector)
         metric, before = self.at(theta), self.objective.n_passes
-        most = MAX_PRODUCTS if self.is_weak else int(2 * tuning.WEAK_AFTER)
+        most = MAX_PRODUCTS if self.is_weak else int(-np.log10(forcing) * tuning.WEAK_AFTER / 4) + 1
         found = conjugate_gradients(self.objective, metric, theta, vector, forcing, most)
         if self.is_weak or self.objective.n_passes - before < most:
             return found
         self.weaken()
         return self.solve(theta, vector, forcing)
+
+    def inverse_columns(self, theta: np.ndarray, terms: np.ndarray, is_whole: bool) -> np.ndarray:
+        """Those of some terms. Unless `is_whole`, only the terms' own rows need be right."""
+        columns = np.zeros((len(terms), len(theta)))
+        columns[np.arange(len(terms)), terms] = 1
+        if is_whole or self.factors.wide:
+            return np.transpose(
+                [
+                    self.solve(theta, own[:, None], DIGITS ** (1 + is_whole / 2))[:, 0]
+                    for own in columns
+                ]
+            ).reshape(len(theta), -1)
+        cholesky_solve(self.at(theta).factor, inner := columns.take(self.factors.block, axis=1))
+        columns[:, self.factors.block] = inner
+        return columns.T
 
     def level_part(
         self, theta: np.ndarray, vector: np.ndarray, forcing: float = 1e-24
@@ -102,7 +120,7 @@ def solve_absorbed(data: Batch, penalty: Penalty, factors: Factors, control: Con
     stages: list[
         tuple[np.ndarray, np.ndarray]
     ] = []  # Directions, and the rows that each separates.
-    signs, aliased, theta = np.zeros(len(penalty.l2), np.int8), None, None
+    signs, aliased, is_weak = np.zeros(len(penalty.l2), np.int8), None, False
     while True:
         before = outcomes > 0
         rounds = drop_constant_levels(factors.codes, outcomes, factors.size)
@@ -115,14 +133,18 @@ def solve_absorbed(data: Batch, penalty: Penalty, factors: Factors, control: Con
                 "the other columns predict it perfectly. Absorb fewer columns, or add l2."
             )
         rest = data.reweighted((outcomes > 0).astype(float)) if stages else data
-        system = System(rest, penalty.pin(_redundant(factors, outcomes)), factors)
-        system.objective.n_passes, theta = passes, _start(rest, factors)
-        identified, dependent = _without_aliased(system, theta)
+        is_used = np.zeros(factors.size, bool)
+        is_used[factors.codes if outcomes.all() else factors.codes.compress(outcomes, axis=0)] = (
+            True
+        )
+        system = System(rest, penalty.pin(_redundant(factors, outcomes, is_used)), factors)
+        system.objective.n_passes, system.is_weak, start = passes, is_weak, _start(rest, factors)
+        identified, dependent = _without_aliased(system, start)
         aliased = dependent if aliased is None else aliased
         solution, found = _minimise(
-            identified, identified.objective.penalty.project(theta), control
+            identified, identified.objective.penalty.project(start), control
         )
-        passes = identified.objective.n_passes
+        passes, is_weak = identified.objective.n_passes, identified.is_weak
         if found is None:
             break
         stages.append(found)
@@ -141,7 +163,7 @@ def solve_absorbed(data: Batch, penalty: Penalty, factors: Factors, control: Con
         "separated" if undetermined.any() and solution.status == "converged" else solution.status
     )
     far = solution._replace(theta=theta, status=status, aliased=tuple(aliased.tolist()))
-    return Absorption(far, solution.theta, identified, signs, undetermined)
+    return Absorption(far, solution.theta, identified, signs, is_used, undetermined)
 
 
 def _outcomes(data: Batch) -> np.ndarray:
@@ -161,13 +183,11 @@ def _outwards(rounds: np.ndarray, factors: Factors) -> np.ndarray:
     return np.pad(np.sign(rounds) * sizes, (factors.first, 0))[:, None]
 
 
-def _redundant(factors: Factors, outcomes: np.ndarray) -> np.ndarray:
+def _redundant(factors: Factors, outcomes: np.ndarray, is_used: np.ndarray) -> np.ndarray:
     """The intercept, the levels with no row, and one in each component of a factor with another.
 
     For two factors that leaves their rank exactly. More can be redundant in other ways too.
     """
-    is_used = np.zeros(factors.size, bool)
-    is_used[factors.codes if outcomes.all() else factors.codes.compress(outcomes, axis=0)] = True
     levels = [np.arange(span.start, span.stop) for span in factors.spans]
     pins = [own[~is_used[own]] for own in levels]
     for index, own in enumerate(own[is_used[own]] for own in levels):
@@ -228,22 +248,30 @@ def _minimise(
     objective, penalty, found, status = system.objective, system.objective.penalty, None, None
     solver, direction = make_solver(objective, control), LBFGS(penalty, PAIRS)
     solver.is_watched = solver.keeps_start = True
-    solver.may_separate, solver.looseness, built_at, is_doubtful = False, 1, 0, False
-    solver.use(system.at(start), direction)
+    solver.may_separate, solver.looseness, built_at = False, 1, 0
+    # L-BFGS cannot follow the changing curvature of many small levels that the metric leaves out.
+    newton, is_newton = Newton(penalty), bool(system.factors.wide)
+    solver.use(system.at(start), newton if is_newton else direction)
     solver.start(start)
-    while not (found or status) and (event := solver.run()) != Event.DONE:
+    while not (found or status):
+        before = objective.n_passes
+        if (event := solver.run()) == Event.DONE:
+            break
         if event == Event.METRIC:
             direction.scale, built_at = 1, solver.n_iter
-            solver.use(system.at(solver.theta), Newton(penalty) if is_doubtful else direction)
+            solver.use(system.at(solver.theta), newton if is_newton else direction)
         elif event == Event.ITERATED:
             control.history.append(Iteration(*solver.history(solver.n_iter - 1)[0]))
             if control.callback and control.callback(control.history[-1], solver.theta):
                 status = "stopped"
-            if solver.n_iter == int(tuning.WEAK_AFTER) and solver.estimate > 1e-12 * solver.value:
+            if objective.n_passes - before > tuning.WEAK_AFTER:
                 system.weaken()
-            solver.wants_metric = is_doubtful or _is_stale(system, solver, built_at)
+            age, first = solver.n_iter - built_at, solver.history(built_at)[0][0]
+            has_moved = first > (1 + tuning.ABSORBED_FALL) * solver.value
+            solver.wants_metric = is_newton or (has_moved and age >= 3)
+            is_newton |= solver.n_iter >= PAIRS
         elif not solver.prove(objective, system.at(theta := solver.theta), MAX_PRODUCTS):
-            step, is_doubtful = system.solve(theta, -solver.gradient), True
+            step, is_newton = system.solve(theta, -solver.gradient), True
             found = _separation(system, step, _margins(system.data, step) > 0.1)
     if solver.status == Status.NOT_FINITE:
         raise NonFiniteError
@@ -254,15 +282,6 @@ def _minimise(
         )
         found = _separation(system, theta, is_far)
     return Solution(theta, solver.value, status, solver.gap), found
-
-
-def _is_stale(system: System, solver: Solver, built_at: int) -> bool:
-    """The curvature changes with the objective. A rebuild also costs L-BFGS its pairs."""
-    if np.isnan(system.theta[0, 0]):
-        return True
-    age, trail = solver.n_iter - built_at, solver.history(built_at)
-    has_moved = trail[0][0] > (1 + tuning.ABSORBED_FALL) * solver.value
-    return (has_moved and age >= 3) or age >= (10 + built_at if system.factors.wide else 15)
 
 
 def _margins(data: Batch, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
