@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from . import reference as reference
     from ._api.config import get_include, show_config
     from ._api.cv import CrossValidation, fit_cv
+    from ._api.families import fit_conditional
     from ._api.fit import fit
     from ._api.likelihood import hessian, nll, nll_and_gradient
     from ._api.many import fit_many
+    from ._api.ordinal import fit_ordinal
     from ._api.path import Path, fit_path
     from ._api.scan import scan
     from ._api.stream import fit_stream
     from ._data.targets import Counts
     from ._results.after.side_by_side import side_by_side
+    from ._results.families import ConditionalModel, OrdinalModel
     from ._results.hypotheses import compare
     from ._results.loading import load
     from ._results.model import Model
@@ -36,9 +39,10 @@ __version__ = "0.1.0"
 
 # The estimators and the patch are left out, so that a star import does not need scikit-learn.
 __all__ = [
-    "ConvergenceWarning", "Counts", "CrossValidation", "Iteration", "Model", "Models", "Path",
-    "RankWarning", "Scan", "SeparationWarning", "Summary", "compare", "fit", "fit_cv", "fit_many",
-    "fit_path", "fit_stream", "get_include", "hessian", "load", "nll", "nll_and_gradient", "scan",
+    "ConditionalModel", "ConvergenceWarning", "Counts", "CrossValidation", "Iteration", "Model",
+    "Models", "OrdinalModel", "Path", "RankWarning", "Scan", "SeparationWarning", "Summary",
+    "compare", "fit", "fit_conditional", "fit_cv", "fit_many", "fit_ordinal", "fit_path",
+    "fit_stream", "get_include", "hessian", "load", "nll", "nll_and_gradient", "scan",
     "show_config", "side_by_side",
 ]  # fmt: skip
 
@@ -49,14 +53,17 @@ _HOMES = {
     for module, names in {
         "._api.config": "get_include show_config",
         "._api.cv": "CrossValidation fit_cv",
+        "._api.families": "fit_conditional",
         "._api.fit": "fit",
         "._api.likelihood": "hessian nll nll_and_gradient",
         "._api.many": "fit_many",
+        "._api.ordinal": "fit_ordinal",
         "._api.path": "Path fit_path",
         "._api.scan": "scan",
         "._api.stream": "fit_stream",
         "._data.targets": "Counts",
         "._results.after.side_by_side": "side_by_side",
+        "._results.families": "ConditionalModel OrdinalModel",
         "._results.hypotheses": "compare",
         "._results.loading": "load",
         "._results.model": "Model",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from ._api.families import ordinal_options
 from ._api.options import Options
 from ._api.reporting import advising_on_missing
 from ._api.stream import fit_source, learn_formula, reading_of
@@ -23,6 +24,7 @@ def fit(
     sampling_weights: Any = None,
     offset: Any = None,
     clusters: Any = None,
+    ordinal: bool = False,
     **options: Any,
 ) -> Model:
     """Fit the same model as `fastlogit.fit` would, on the current client or the local scheduler.
@@ -36,6 +38,7 @@ def fit(
     y, weights, sampling_weights, offset, clusters : names of X's columns, which is safest
         Dask arrays or series with the partitions of X are paired with its rows by position.
         Where X is an array with known chunks, they may have any chunks, or be in memory.
+    ordinal : whether to fit the model of `fastlogit.fit_ordinal`
     **options : the other options of `fastlogit.fit`. `threads` applies to each task.
 
     Returns
@@ -54,6 +57,7 @@ def fit(
     if X.ndim != 2:
         raise ValueError(f"X must have 2 dimensions, not {X.ndim}.")
     settings = Options.of(options, "fit")
+    settings = ordinal_options(settings) if ordinal else settings
     columns = {
         "y": y,
         "weights": weights,

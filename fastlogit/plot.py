@@ -98,9 +98,11 @@ def odds_ratios(model: Model | Summary, ax: Axes | None = None, *, most: int = 3
     summary = model if isinstance(model, Summary) else model.summary()
     ax, compared = _axes(ax), summary._compared
     has_intervals = bool(np.isfinite(summary.std_error).any())
-    terms = np.arange(1, len(summary.terms))
+    terms = np.arange(summary._n_leading, len(summary.terms))
     if has_intervals:  # Leave out the aliased ones.
-        terms = terms[(np.isfinite(summary.std_error) | np.isinf(summary.coef))[:, 1:].any(axis=0)]
+        terms = terms[
+            (np.isfinite(summary.std_error) | np.isinf(summary.coef))[:, terms].any(axis=0)
+        ]
     sizes = abs(summary.coef[:, terms]).max(axis=0)
     terms = np.sort(terms[np.argsort(-sizes, kind="stable")[:most]])
 

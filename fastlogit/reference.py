@@ -145,6 +145,44 @@ def hessian(
     return blocks.reshape(n_scores * width, n_scores * width)
 
 
+def ordinal_nll(
+    X: ArrayLike,
+    y: ArrayLike,
+    coef: ArrayLike,
+    thresholds: ArrayLike,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+) -> float:
+    """Of proportional odds, where P(y ≤ k) = sigmoid(thresholds[k] - x·coef - offset)."""
+    z, y = _scores(_as_floats(X), coef, 0.0, offset).ravel(), np.asarray(y)
+    cuts = np.concatenate([[-np.inf], np.asarray(thresholds), [np.inf]])
+    # σ(u) - σ(l) = σ(u) σ(-l) (1 - exp(l - u))
+    losses = (
+        softplus(z - cuts[y + 1]) + softplus(cuts[y] - z) - np.log(-np.expm1(-np.diff(cuts)))[y]
+    )
+    return _total(losses, weights)
+
+
+def conditional_nll(
+    X: ArrayLike,
+    y: ArrayLike,
+    groups: ArrayLike,
+    coef: ArrayLike,
+    weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+) -> float:
+    """Of conditional logit, given each group's number of successes. Its rows share a weight."""
+    z, y = _scores(_as_floats(X), coef, 0.0, offset).ravel(), np.asarray(y)
+    losses = np.zeros(len(z))
+    for group in np.unique(groups):
+        rows = np.flatnonzero(np.asarray(groups) == group)
+        logs = np.append(0, np.full(y[rows].sum(), -np.inf))  # Of the sums over sets of each size.
+        for score in z[rows]:
+            logs[1:] = np.logaddexp(logs[1:], logs[:-1] + score)
+        losses[rows[0]] = logs[-1] - z[rows] @ y[rows]
+    return _total(losses, weights)
+
+
 def gradient_descent(
     X: ArrayLike,
     y: ArrayLike,

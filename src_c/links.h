@@ -130,4 +130,18 @@ static void cross_curvature(const fl_block *block, ptrdiff_t k, ptrdiff_t l, voi
     }
 }
 
+static void chain_term(const void *row, const void *first, double share, ptrdiff_t n, void *means,
+                       void *out) {
+    const real *x = row, *base = first;
+    real *mean = means, *term = out;
+    for (ptrdiff_t j = 0; j < n; j += LANES) {
+        ptrdiff_t count = LANES > 4 ? MIN(LANES, n - j) : LANES;
+#define LOAD(from) (count == LANES ? load(from + j) : load_first(from + j, count))
+        vec own = LOAD(mean), difference = (LOAD(x) - LOAD(base)) + (LOAD(mean - n) - own);
+#undef LOAD
+        store_first(term + j, difference, count);
+        store_first(mean + j, own + (real)share * difference, count);
+    }
+}
+
 #endif

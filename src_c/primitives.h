@@ -20,7 +20,7 @@ typedef enum {
     FL_FLOAT16, FL_FLOAT32, FL_FLOAT64, FL_LONG_DOUBLE
 } fl_type;
 
-typedef enum { FL_SIGMOID, FL_LOG_SIGMOID, FL_SOFTPLUS, FL_LOGIT, FL_ODDS } fl_function;
+typedef enum { FL_SIGMOID, FL_LOG_SIGMOID, FL_SOFTPLUS, FL_LOGIT, FL_ODDS, FL_EXP } fl_function;
 typedef enum { FL_LOGSUMEXP, FL_SOFTMAX, FL_LOG_SOFTMAX } fl_normaliser;
 
 /* Numbers as the user holds them. Strides are in bytes, and nothing need be aligned. */
@@ -120,6 +120,11 @@ typedef struct {
     /* After `link`: out = -weight * probability[k] * probability[l], the Hessian's cross term. */
     void (*cross_curvature)(const fl_block *block, ptrdiff_t k, ptrdiff_t l, void *out);
 
+    /* term = x - first + mean[j - n] - mean, and then mean += share * term. n is a multiple of 4. */
+    void (*chain_term)(const void *x, const void *first, double share, ptrdiff_t n, void *mean,
+                       void *term);
+
+    /* FL_EXP takes only x <= 0. */
     void (*map)(fl_function function, const void *x, ptrdiff_t n, void *out);
     /* Across the lines of z, one for each class. Log-sum-exp writes one line. out may be z. */
     void (*normalise_across)(fl_normaliser kind, const fl_matrix *z, void *out, ptrdiff_t ldo);

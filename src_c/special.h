@@ -39,6 +39,7 @@ static void map(fl_function function, const void *x, ptrdiff_t n, void *out) {
     case FL_LOG_SIGMOID: map_with(log_sigmoid, x, n, out); break;
     case FL_SOFTPLUS: map_with(softplus, x, n, out); break;
     case FL_LOGIT: map_with(logit, x, n, out); break;
+    case FL_EXP: map_with(exp_negative, x, n, out); break;
     case FL_ODDS: map_with(odds_of, x, n, out); break;
     }
 }

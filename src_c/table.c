@@ -30,6 +30,7 @@ const fl_primitives FL_TABLE = {
     .link = apply_link,
     .apply_score_hessian = apply_score_hessian,
     .cross_curvature = cross_curvature,
+    .chain_term = chain_term,
     .map = map,
     .normalise_across = normalise_across,
     .normalise_along = normalise_along,

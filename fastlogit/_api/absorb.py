@@ -18,13 +18,11 @@ from .._results.model import Model
 from .._results.record import UNDETERMINED, Inference, mark_rows
 from .._solvers.absorption import Absorption, solve_absorbed
 from .._solvers.control import Separation
-from .fitting import SMALL_ENTRIES, describe_method, make_control, refusing_bad_values
+from .fitting import describe_method, make_control, refusing_bad_values, settle_polish
 from .options import Options
 from .problem import Problem, pose
 from .progress import progress_bar
 from .reporting import report
-
-POLISHED = 1e-11  # With a million rows, it leaves a thousandth of a standard error.
 
 
 def fit_absorbed(inputs: Inputs, options: Options) -> Model:
@@ -39,9 +37,7 @@ def fit_absorbed(inputs: Inputs, options: Options) -> Model:
     problem.start(options.start, penalty)  # It is checked, but the levels' own odds do better.
     firsts = {column: schema.first_level[column] - n_dense for column in schema.absorbed}
     factors = Factors(data.design, [slice(k, k + len(schema.levels[j])) for j, k in firsts.items()])
-    control, callback = make_control(problem, options), options.callback
-    if control.polish and data.shape.rows > SMALL_ENTRIES:
-        control.polish, control.tol = False, min(control.tol, POLISHED)
+    control, callback = settle_polish(make_control(problem, options), problem), options.callback
     with refusing_bad_values(problem), progress_bar(options.progress, "it") as advance:
         control.callback = lambda iteration, _: (advance(), callback and callback(iteration))[1]
         found = solve_absorbed(data, penalty, factors, control)
@@ -137,5 +133,4 @@ def _sandwich(
     scores = data.design.apply(theta, offset=data.offset, threads=data.threads)[0]
     panels = (data.design.apply(columns.copy(), threads=data.threads)[0],) if columns.size else ()
     influence = data.changed(design=Design(len(scores), panels), offset=scores)
-    free = np.arange(1 + columns.shape[1])[None] > 0
-    return robust_meat(influence, np.zeros(free.T.shape), free, sandwich)
+    return robust_meat(influence, sandwich)

@@ -23,6 +23,7 @@ def fit(
     *,
     l2: PerColumn = 0.0,
     l1: PerColumn = 0.0,
+    l1_groups: Any = None,
     standardize: bool = False,
     weights: ArrayLike | None = None,
     sampling_weights: ArrayLike | None = None,
@@ -58,6 +59,8 @@ def fit(
     y : (n,) labels of any type, proportions in [0, 1], or `Counts`
         It and the other per-row arguments may name columns of X, which then are not features.
     l2, l1 : a number, one for each column of X, or a mapping or Series by column name
+    l1_groups : a label for each column of X, a mapping by name, or "columns" for one group each
+        L1 is then l1 · √size · ‖w‖ for each group, which takes in its columns' levels and classes.
     standardize : whether to penalise each numeric column on the scale of its own deviation
     weights : (n,) frequencies. With proportions they are the numbers of trials.
     sampling_weights : (n,), such as a survey's. They imply `covariance="robust"`.
@@ -91,7 +94,7 @@ def fit(
     """
     options = Options(
         l2, l1, intercept, solver, reference, bounds, firth, covariance, baseline, tol, start,
-        max_iter, threads, progress, callback, standardize, class_weight, missing,
+        max_iter, threads, progress, callback, standardize, class_weight, missing, l1_groups,
     )  # fmt: skip
     per_row = {
         "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,

@@ -27,6 +27,7 @@ from .progress import progress_bar
 from .reporting import report
 
 SMALL_ENTRIES = 100_000
+POLISHED = 1e-11
 CERTAIN = 50.0  # Log-odds whose probability rounds to 1.
 
 
@@ -170,6 +171,17 @@ def make_control(problem: Problem, options: Options) -> Control:
     return control
 
 
+def settle_polish(control: Control, problem: Problem) -> Control:
+    """Where each step is dear, many rows get a thousandth of a standard error, and not 8 digits."""
+    if control.polish and problem.data.shape.rows > SMALL_ENTRIES:
+        control.polish, control.tol = False, min(control.tol, POLISHED)
+    return control
+
+
+def has_no_active_bound(penalty: Penalty, theta: np.ndarray) -> bool:
+    return bool(((penalty.lower < theta) & (theta < penalty.upper))[penalty.is_movable()].all())
+
+
 def make_model(
     problem: Problem, objective: Objective, solution: Solution, control: Control, options: Options
 ) -> Model:
@@ -211,10 +223,7 @@ def infer(
         loss = objective.evaluate(theta).loss
     elif method != "likelihood":
         loss -= penalty.value(theta)
-    if (
-        method == "bounded"
-        and ((penalty.lower < theta) & (theta < penalty.upper))[penalty.is_movable()].all()
-    ):
+    if method == "bounded" and has_no_active_bound(penalty, theta):
         method = "likelihood"  # No bound is active, so it is the plain optimum.
     reference = problem.reference(options)
     saturated = saturated_loglik(data) if isinstance(data, Batch) else math.nan

@@ -170,6 +170,7 @@ class _Job:
         options = self.options
         is_alike = not options.standardize and options.class_weight is None
         has_clusters = self.has_errors and self.stack.clusters is not None
+        is_alike &= not self.penalty.is_grouped
         is_alike &= not (options.covariance and self.models._method.method == "bounded")
         return is_alike and options.solver == "auto" and not (options.callback or has_clusters)
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data.arrays import as_numbers
+from .._data.labels import encode
 from .._data.messages import listed, require_choice
 from .._data.schema import Schema
 from .._kernels.machine import allow_late_imports
@@ -33,6 +34,7 @@ class Dialect(NamedTuple):
     has_firth: bool = True
     convergence_warning: type[Warning] = ConvergenceWarning
     is_lenient: bool = False  # Whether ambiguous input gets a warning, and not an error.
+    is_ordinal: bool = False  # Whether each value of y is a level, and a row has one score.
 
 
 @dataclass(slots=True)
@@ -57,6 +59,7 @@ class Options:
     standardize: bool = False
     class_weight: Any = None
     missing: str = "error"
+    l1_groups: Any = None
     dialect: Dialect = field(default=Dialect(), init=False)
 
     @classmethod
@@ -139,6 +142,28 @@ def per_column(name: str, value: Any, schema: Schema, default: float) -> np.ndar
             f"not shape {array.shape}."
         )
     return array
+
+
+def column_groups(given: Any, schema: Schema) -> np.ndarray:
+    """An index for each column of X. Those that a mapping leaves out stand alone."""
+    alone = np.arange(schema.n_columns)
+    if isinstance(given, str):
+        require_choice("l1_groups", given, ("columns",))
+        if (formula := schema.formula) is None:
+            return alone
+        given = [formula.blocks[owner].term for owner in formula.layout[1]]
+    if has_names(given, schema.names):
+        labels = by_name("l1_groups", given, [*map(schema.name, alone.tolist())], math.nan)
+        places: dict[Any, int] = {}
+        return np.array(
+            [places.setdefault(each if each == each else (j,), j) for j, each in enumerate(labels)]
+        )
+    if np.shape(given) != alone.shape:
+        raise ValueError(
+            f"l1_groups must have a label for each of X's {schema.n_columns} columns, not shape "
+            f"{np.shape(given)}."
+        )
+    return encode(given, "l1_groups", schema.n_columns).codes
 
 
 def has_names(value: Any, names: Sequence[str] | None) -> bool:

@@ -203,6 +203,8 @@ class PenaltyPath:
         if not unit.is_smooth:  # A slope into a bound moves nothing.
             gradient *= np.where(gradient < 0, theta < unit.upper, theta > unit.lower)
         slopes = abs(gradient).max(axis=1)[sizes > 0] / sizes[sizes > 0]
+        if unit.is_grouped:
+            slopes = unit.group_norms(gradient) * self.l1_ratio
         steepest = float(slopes.max(initial=0)) * (1 + 1e-9) or 1.0
         is_tall = shape.rows > shape.columns
         if self.starts_at_zero:
@@ -272,5 +274,5 @@ def _start(
         change = past[-1] - past[-2]
     moved = past[-1] + change
     if not penalty.is_smooth:  # Under L1 nothing leaves zero or passes through it.
-        moved *= (moved * past[-1] > 0) | (penalty.l1 == 0)
+        moved *= (past[-1] != 0 if penalty.is_grouped else moved * past[-1] > 0) | (penalty.l1 == 0)
     return penalty.project(moved)

@@ -34,7 +34,7 @@ from .._objective.batch import Batch
 from .._objective.evaluation import Data, Evaluation, Request, Sketch, Structure
 from .._results.record import Inference
 from .._solvers.control import Separation
-from .options import Options, per_column, strengths
+from .options import Options, column_groups, per_column, strengths
 from .starts import match_start
 
 CANCELLED = 1e-9  # A difference this small beside its terms is rounding.
@@ -131,7 +131,21 @@ class Problem:
         reference = self.reference(options)
         if reference is not None and shape.n_scores > 1 and not penalty.is_plain:
             penalty = penalty.pin(np.s_[:, reference])
-        return penalty
+        return penalty if options.l1_groups is None else self._grouped(penalty, options)
+
+    def _grouped(self, penalty: Penalty, options: Options) -> Penalty:
+        from .._core.groups import GroupPenalty
+
+        if options.bounds is not None:
+            raise ValueError("l1_groups cannot be combined with bounds.")
+        labels = np.append(0, column_groups(options.l1_groups, self.schema)[self.schema.sources])
+        if penalty.is_smooth:
+            raise ValueError(
+                "l1_groups needs an L1 penalty: l1, or in a path l1_ratio, above zero."
+            )
+        sizes = np.bincount(labels, ((penalty.l1 > 0) & penalty.is_movable()).sum(axis=1))
+        limits = penalty.l1 * np.sqrt(sizes.clip(1))[labels, None], penalty.lower, penalty.upper
+        return GroupPenalty(penalty.l2, limits, penalty.pinned, labels)
 
     def _spread(self, values: np.ndarray, intercept: float) -> np.ndarray:
         spread = np.empty((self.data.shape.n_features, self.data.shape.n_scores))
@@ -326,15 +340,19 @@ def pose(inputs: Inputs, options: Options) -> Problem:
     if schema.levels:
         review_columns(schema, n, is_lenient)
     name, weights = given_weights(per_row)
-    target = read_target(per_row["y"], weights, n, weights_name=name)
+    is_ordinal = options.dialect.is_ordinal
+    target = read_target(per_row["y"], weights, n, 1, name, is_ordinal)
     review_target(target, n, is_lenient)
     if not is_lenient:  # scikit-learn requires sorted classes.
         target = target.arranged(options.reference)
     classes, labels, shares, weights, totals, *_ = target
-    offset = read_offset(per_row["offset"], n, 1 if len(classes) <= 2 else len(classes))
+    n_scores = 1 if len(classes) <= 2 or is_ordinal else len(classes)
+    offset = read_offset(per_row["offset"], n, n_scores)
     transform, is_moderate = design.choose_transform(options.intercept, weights)
     design = design.transformed(transform)
-    data = Batch(design, totals, labels, shares, weights, offset, is_moderate, options.threads)
+    data = Batch(
+        design, totals, labels, shares, weights, offset, is_moderate, options.threads, n_scores
+    )
     if per_row["clusters"] is not None:
         data.clusters = encode_clusters(per_row["clusters"], n)
     weighting = weighting_of(name, weights)

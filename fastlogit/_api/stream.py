@@ -11,6 +11,7 @@ from .._results.model import Model
 from .._sources.pieces import PER_ROW, naming, unpack
 from .._sources.source import Reading, Source
 from .._sources.stream import Stream, Tables, peeked
+from .families import fit_ordinal_problem, ordinal_options
 from .fitting import fit_problem
 from .options import Options
 from .problem import Problem, require_absorbing
@@ -18,7 +19,9 @@ from .reporting import advising_on_missing
 
 
 @advising_on_missing
-def fit_stream(batches: Callable[[], Iterable[tuple[Any, ...]]], **options: Any) -> Model:
+def fit_stream(
+    batches: Callable[[], Iterable[tuple[Any, ...]]], *, ordinal: bool = False, **options: Any
+) -> Model:
     """Fit the same model as `fit` would, in a few reads of a source that comes in batches.
 
     Only three batches and a bounded sample are in memory at a time.
@@ -29,6 +32,7 @@ def fit_stream(batches: Callable[[], Iterable[tuple[Any, ...]]], **options: Any)
         X and y are as in `fit`, or a formula and a table. The per-row options are "weights",
         "sampling_weights", "offset" and "clusters". Each may be the name of a column.
         Every call must give the same rows, in any order. Batches may be empty or sorted.
+    ordinal : whether to fit the model of `fit_ordinal`
     **options : the other options of `fit`
 
     Returns
@@ -45,13 +49,16 @@ def fit_stream(batches: Callable[[], Iterable[tuple[Any, ...]]], **options: Any)
         if options.pop(name, None) is not None:
             raise TypeError(f'{name} belongs to the batches: yield (X, y, {{"{name}": ...}}).')
     settings = Options.of(options, "fit_stream")
+    settings = ordinal_options(settings) if ordinal else settings
     batches, first = peeked(batches)
     if not (isinstance(first, tuple | list) and len(first) > 1 and isinstance(first[0], str)):
+        del first  # Or it would stay in memory.
         return fit_source(Stream(batches, reading_of(settings)), settings)
     with naming("batch 0"):
         text, table, extras = unpack(first)
     tables = Tables(batches, text)
     learnt = learn_formula(text, table, extras, tables.reduce, settings)
+    del first, table, extras
     model = fit_source(Stream(partial(tables.under, learnt), reading_of(settings)), settings)
     model.n_passes = tables.n_reads
     return model
@@ -67,7 +74,13 @@ def learn_formula(text: str, table: Any, per_row: Any, reduce: Reduce, options: 
 
 
 def reading_of(options: Options) -> Reading:
-    return Reading(options.intercept, options.reference, options.missing, options.threads)
+    return Reading(
+        options.intercept,
+        options.reference,
+        options.missing,
+        options.threads,
+        options.dialect.is_ordinal,
+    )
 
 
 def fit_source(source: Source, options: Options) -> Model:
@@ -78,6 +91,6 @@ def fit_source(source: Source, options: Options) -> Model:
     ).weigh_classes(options.class_weight)
     problem.require_two_classes()
     source.keep_batches()
-    model = fit_problem(problem, options)
+    model = (fit_ordinal_problem if options.dialect.is_ordinal else fit_problem)(problem, options)
     model.n_passes = source.n_reads
     return model

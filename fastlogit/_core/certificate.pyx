@@ -76,6 +76,8 @@ cdef double duality_gap(
             if not (slope <= 0 or is_pinned(terms, i)):
                 total += slope * slope / terms.l2[i]
         return divergence + total / 2
+    if penalty.is_grouped:
+        return divergence + penalty.group_gap(theta, slopes, slack, point.loss)
 
     for i in range(penalty.n_params):
         if terms.l2[i] == 0 and fabs(slopes[i]) > terms.l1[i] > 0:

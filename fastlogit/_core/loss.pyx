@@ -1,5 +1,7 @@
 """What the solver knows of a loss beside its sums over rows, whose links are in src_c/links.h."""
 
+import numpy as np
+
 from libc.math cimport INFINITY, log
 
 from .._kernels.memory cimport doubles
@@ -76,6 +78,19 @@ cdef class Multinomial(Loss):
             total += curvatures[k] if curvatures else 1
         for k in range(self.n_scores if total > 0 else 0):
             slopes[k] -= error * ((curvatures[k] if curvatures else 1) / total)
+
+
+cdef class KnownNull(Loss):
+    """One whose evaluator knows its null model, and always gives the solver a start."""
+
+    cdef double value
+
+    def __init__(self, double null_loss):
+        super().__init__(1, np.ones(2), True)
+        self.value = null_loss
+
+    cdef double entropy(self) noexcept nogil:
+        return self.value
 
 
 def make_loss(Py_ssize_t n_scores, totals, bint has_offset):

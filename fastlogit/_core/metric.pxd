@@ -10,7 +10,7 @@ cdef class Metric(Buffers):
     cdef readonly Penalty penalty
     cdef public double smallest_pivot
     cdef public bint is_exact
-    cdef readonly bint follows
+    cdef readonly bint follows, is_dense
 
     cdef int hold(self, const uint8_t *held) except -1 nogil
     cdef int solve(self, const double *vector, double *out) except -1 nogil

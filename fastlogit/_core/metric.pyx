@@ -90,7 +90,7 @@ cdef class Dense(Coordinates):
         super().__init__(penalty)
         cdef Py_ssize_t n_scores = penalty.n_scores, i, feature
         cdef Py_ssize_t n = penalty.n_params if features is None else len(features) * n_scores
-        self.size, self.n_free, self.dropping = n, -1, dropping
+        self.size, self.n_free, self.dropping, self.is_dense = n, -1, dropping, True
         self.places = <Py_ssize_t *>self.reserve(2 * n * sizeof(Py_ssize_t))
         self.free = self.places + n
         self.matrix = self.vector(2 * n * (n + 2))

@@ -15,7 +15,7 @@ cdef class Penalty:
     cdef Terms terms
     cdef readonly Py_ssize_t n_features, n_scores, n_params
     cdef readonly object l2, l1, lower, upper, pinned, shiftable, shape
-    cdef readonly bint is_smooth
+    cdef readonly bint is_smooth, is_grouped
 
     cdef double add(self, const double *theta, double *gradient, int threads) except? -1 nogil
     cdef double l1_change(
@@ -24,6 +24,9 @@ cdef class Penalty:
     cdef int advance(
         self, const double *theta, const double *step, double length, double *out, int threads
     ) except -1 nogil
+    cdef double group_gap(
+        self, const double *theta, const double *slopes, const double *slack, double loss
+    ) noexcept nogil
     cdef void centre_classes(self, double *step) noexcept nogil
     cdef void shift_classes(self, const double *theta, double *step) noexcept nogil
     cdef void make_feasible(self, double *theta) noexcept nogil

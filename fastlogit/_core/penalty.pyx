@@ -69,6 +69,11 @@ cdef class Penalty:
         cdef Work work = Work(self.terms, theta, step, length, out)
         return <int>over_slices(advance_slice, &work, self.n_params, 1, threads)
 
+    cdef double group_gap(
+        self, const double *theta, const double *slopes, const double *slack, double loss
+    ) noexcept nogil:
+        return INFINITY
+
     cdef void centre_classes(self, double *step) noexcept nogil:
         cdef Py_ssize_t j
         for j in range(self.n_features if self.terms.shiftable else 0):
@@ -157,10 +162,18 @@ cdef class Penalty:
         l2 = self.l2[1:, 0]
         return bool(self.is_smooth and len(l2) and l2.min() == l2.max() > 0)
 
+    def like(self, l2, limits, pinned, features=slice(None)):
+        """Another of its kind, for these of its features."""
+        return Penalty(l2, limits, pinned)
+
+    def group_norms(self, values):
+        """For each feature, the largest of its `values` over its L1."""
+        return abs(values).max(axis=1) / self.l1[:, 0]
+
     def pin(self, where):
         pinned = np.zeros(self.shape, bool) if self.pinned is None else self.pinned.copy()
         pinned[where] = True
-        return Penalty(self.l2, self.limits, pinned)
+        return self.like(self.l2, self.limits, pinned)
 
     def unbound(self, where):
         """Without the bounds of some coefficients."""
@@ -168,11 +181,11 @@ cdef class Penalty:
             return self
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[where], upper[where] = -INFINITY, INFINITY
-        return Penalty(self.l2, (self.l1, lower, upper), self.pinned).simplified()
+        return self.like(self.l2, (self.l1, lower, upper), self.pinned).simplified()
 
     def scaled(self, strength):
         limits = None if self.is_smooth else (self.l1 * strength, self.lower, self.upper)
-        scaled = Penalty(self.l2 * strength, limits, self.pinned)
+        scaled = self.like(self.l2 * strength, limits, self.pinned)
         return scaled if strength else scaled.simplified()
 
     def simplified(self):
@@ -184,7 +197,7 @@ cdef class Penalty:
     def select(self, features):
         limits = self.limits and [array.take(features, 0) for array in self.limits]
         pinned = None if self.pinned is None else self.pinned.take(features, 0)
-        return Penalty(self.l2.take(features, 0), limits, pinned)
+        return self.like(self.l2.take(features, 0), limits, pinned, features)
 
     def is_movable(self):
         return np.ones(self.shape, bool) if self.pinned is None else ~self.pinned

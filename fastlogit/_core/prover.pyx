@@ -46,7 +46,9 @@ cdef class Prover(Buffers):
             slopes = self.relax(point, goal, <Coordinates>guide)
         if not self.penalty.is_smooth:
             for i in range(n):
-                self.held[i] = is_at_corner(terms, i, point.theta[i])
+                self.held[i] = is_at_corner(terms, i, point.theta[i]) or (
+                    self.penalty.is_grouped and terms.l1[i] > 0
+                )
                 self.targets[i] = terms.l1[i] if point.theta[i] > 0 else -terms.l1[i]
         for attempt in range(MAX_ROUNDS):
             if not self.penalty.is_smooth:
@@ -113,7 +115,7 @@ cdef class Prover(Buffers):
         cdef bint has_changed = False
         cdef double slope
         cdef Py_ssize_t i
-        for i in range(self.penalty.n_params):
+        for i in range(0 if self.penalty.is_grouped else self.penalty.n_params):
             if self.held[i]:
                 slope = least_slope(&self.penalty.terms, i, point.theta[i], slopes[i])
                 if slope:

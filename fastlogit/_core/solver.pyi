@@ -35,6 +35,7 @@ class Solver:
     review_at: float
     max_iter: int
     polishes: bool
+    rate: float
     keeps_start: bool
     keeps_hessian: bool
     proves: bool

@@ -24,6 +24,7 @@ from .penalty cimport is_pinned, is_unpenalised
 
 from . import tuning
 from .directions import Newton
+from .grouped import Grouped
 from .lbfgs import LBFGS
 from .orthant import Orthant
 from .proximal import Proximal
@@ -116,6 +117,8 @@ cdef class Solver(Buffers):
 
     def use(self, Metric metric not None, Direction direction not None):
         kind = {Proximal: Coordinates, Orthant: Diagonal}.get(type(direction))
+        if self.penalty.is_grouped:
+            kind = (Dense, Diagonal) if isinstance(direction, Grouped) else None
         if metric.penalty is not self.penalty or direction.penalty is not self.penalty or (
             kind is not None if self.penalty.is_smooth else not isinstance(metric, kind or ())
         ) or (isinstance(metric, Dense) and (<Dense>metric).size != self.penalty.n_params):
@@ -128,7 +131,8 @@ cdef class Solver(Buffers):
         """From the next evaluation on, each one also gives the exact Hessian."""
         cdef Penalty penalty = self.penalty
         metric = Dense(penalty)
-        self.use(metric, Newton(penalty) if penalty.is_smooth else Proximal(penalty))
+        kind = Newton if penalty.is_smooth else Grouped if penalty.is_grouped else Proximal
+        self.use(metric, kind(penalty))
         self.pairs = self.vector(class_pairs(penalty.n_scores) * penalty.n_features ** 2)
         metric.is_exact, self.evaluator.use_float32, self.looseness = True, False, 1
         self.review_at = INFINITY

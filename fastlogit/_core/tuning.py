@@ -35,6 +35,11 @@ SCHUR_BUDGET = 60.0  # For each row, what a factor's dense block may cost to for
 ABSORBED_FALL = 0.02  # The share that the objective falls by before the metric is rebuilt.
 WEAK_AFTER = 20.0  # Products for two digits that show factors too weakly connected for a diagonal.
 
+# Ordinal and conditional fits.
+FAMILY_COLUMNS = 1500.0  # With more, all penalised, a Hessian is not formed.
+FAMILY_SAMPLE = 8.0  # A sample has so many times the geometric mean of the rows and the columns.
+DENSE_THRESHOLDS = 60.0  # More are eliminated as a chain.
+
 # Proofs.
 PROOF_BUDGET = 0.7  # Iterations that the first proof's Gram matrix may cost.
 PROOF_ROWS = 4.0  # The fewest rows, for each of its parameters, that a proof moves.

@@ -66,6 +66,25 @@ def encode_groups(values: Any, name: str, n_rows: int, review: bool = False) -> 
     return Labels(np.fromiter(tuples, object, len(counts)), codes, counts)
 
 
+def encode_runs(groups: Any, n_rows: int) -> tuple[np.ndarray | None, np.ndarray]:
+    """(the rows group by group, or None if they are so already; the groups' bounds)"""
+    codes = groups
+    if not (
+        type(groups) is np.ndarray
+        and groups.dtype.kind in "iu"
+        and groups.shape == (n_rows,)
+        and (groups[:-1] <= groups[1:]).all()
+    ):
+        codes = encode_groups(groups, "groups", n_rows, True).codes
+    starts = np.flatnonzero(np.concatenate([[True], codes[:-1] != codes[1:], [True]]))
+    if codes is groups or len(starts) == codes.max() + 2:
+        return None, starts
+    from scipy.sparse import csr_array
+
+    members = csr_array((np.ones(n_rows, bool), codes, np.arange(n_rows + 1))).tocsc()  # A sort.
+    return members.indices, members.indptr.astype(np.intp)
+
+
 def _encode_columns(table: Any, name: str, n_rows: int, review: bool) -> list[Labels]:
     from .series import columns_of
 

@@ -116,11 +116,7 @@ def to_numbers(series: Any) -> np.ndarray:
 def factorise(series: Any) -> Factor:
     """narwhals has no access to codes, so this asks each library for its own."""
     native = series.to_native()
-    if (
-        _numpy_dtype(series) != object
-        and series.dtype.is_integer()
-        and (small := _factorise_integers(series))
-    ):
+    if is_numeric(series) and series.dtype.is_integer() and (small := _factorise_integers(series)):
         return small
     if series.implementation.is_pandas_like():
         if hasattr(native, "cat"):

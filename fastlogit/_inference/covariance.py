@@ -76,10 +76,27 @@ def estimate(
     return Estimate(covariance, n_clusters, -sums.likelihood.loss, sums.saturated)
 
 
-def robust_meat(
-    batch: Batch, theta: np.ndarray, free: np.ndarray, sandwich: Sandwich
-) -> tuple[np.ndarray, int | None]:
-    return _add_meats(batch, _meats(batch, theta, sandwich, rows_are_clusters(batch)), free)
+def robust_meat(data: Data, sandwich: Sandwich, *convert: Any) -> tuple[np.ndarray, int | None]:
+    """Of binary rows at zero, without their intercept, and the fewest clusters.
+
+    `convert` is a function that makes such rows of each batch, and its other arguments.
+    """
+    if convert and isinstance(data, Batch):
+        data, convert = data.map(*convert), ()
+    meats, size = data.reduce(
+        _meats_at_zero, sandwich, rows_are_clusters(data), convert, combine=_add_at_zero
+    )
+    return _add_meats(data, meats, np.arange(size)[None] > 0)
+
+
+def _meats_at_zero(batch: Batch, sandwich: Sandwich, are_clusters: bool, convert: Any) -> Any:
+    batch = convert[0](batch, *convert[1:]) if convert else batch
+    size = batch.shape.n_features
+    return _meats(batch, np.zeros((size, 1)), sandwich, are_clusters), size
+
+
+def _add_at_zero(first: Any, second: Any) -> Any:
+    return [*map(operator.iadd, first[0], second[0])], first[1]
 
 
 def _add_meats(data: Data, meats: list[Any], free: np.ndarray) -> tuple[np.ndarray, int | None]:

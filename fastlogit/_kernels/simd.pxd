@@ -8,7 +8,7 @@ cdef extern from "primitives.h" nogil:
         FL_UINT64, FL_FLOAT16, FL_FLOAT32, FL_FLOAT64, FL_LONG_DOUBLE
 
     ctypedef enum fl_function:
-        FL_SIGMOID, FL_LOG_SIGMOID, FL_SOFTPLUS, FL_LOGIT, FL_ODDS
+        FL_SIGMOID, FL_LOG_SIGMOID, FL_SOFTPLUS, FL_LOGIT, FL_ODDS, FL_EXP
 
     ctypedef enum fl_normaliser:
         FL_LOGSUMEXP, FL_SOFTMAX, FL_LOG_SOFTMAX
@@ -72,6 +72,7 @@ cdef extern from "primitives.h" nogil:
         double (*link)(const fl_block *) nogil
         fl_shift (*apply_score_hessian)(const fl_block *, double, void *) nogil
         void (*cross_curvature)(const fl_block *, Py_ssize_t, Py_ssize_t, void *) nogil
+        void (*chain_term)(const void *, const void *, double, Py_ssize_t, void *, void *) nogil
         void (*map)(fl_function, const void *, Py_ssize_t, void *) nogil
         void (*normalise_across)(fl_normaliser, const fl_matrix *, void *, Py_ssize_t) nogil
         void (*normalise_along)(fl_normaliser, const void *, Py_ssize_t, void *) nogil

@@ -21,6 +21,7 @@ class ByTerm(Report):
     _figures: tuple[str, ...]
     _compared: dict[int, Any]  # The class of each row that is shown.
     _first_term = 0
+    _n_leading = 1  # The terms before the features.
 
     def _columns(self) -> dict[str, Any]:
         rows, first = list(self._compared), self._first_term
@@ -33,7 +34,7 @@ class ByTerm(Report):
         return {f"[{tail:g}%": self.ci_lower, f"{100 - tail:g}%]": self.ci_upper}  # type: ignore[attr-defined]
 
     def _tables(self, caption: str, columns: Mapping[str, np.ndarray]) -> Iterator[Table]:
-        shown = range(self._first_term, len(self.terms))[:SHOWN_TERMS]
+        shown = self._shown()
         for k, label in self._compared.items():
             rows = [
                 [self.terms[j], *(cell(name, values[k, j]) for name, values in columns.items())]
@@ -41,6 +42,12 @@ class ByTerm(Report):
             ]
             yield Table(f"Class {label}{caption}", [["", *columns], *rows])
 
+    def _shown(self) -> list[int]:
+        leading = range(self._first_term, self._n_leading)[: SHOWN_TERMS // 10]
+        return [
+            j for j in (*leading, *range(self._n_leading, len(self.terms))) if j < len(self.terms)
+        ][:SHOWN_TERMS]
+
     def _more(self) -> list[str]:
-        hidden = len(self.terms) - self._first_term - SHOWN_TERMS
+        hidden = len(self.terms) - self._first_term - len(self._shown())
         return [f"to_frame() has {hidden:,} more terms."] * (hidden > 0)

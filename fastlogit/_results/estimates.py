@@ -50,7 +50,13 @@ def against_reference(model: Estimates) -> np.ndarray:
 def count_parameters(model: Estimates) -> int:
     fit = model._inference
     n_terms = fit.has_intercept + model.coef.shape[1] - len(model.aliased)
-    return (len(model.classes) - 1) * n_terms + fit.n_absorbed
+    return max(len(model.coef) - 1, 1) * n_terms + count_baseline(model)
+
+
+def count_baseline(model: Estimates) -> int:
+    """The parameters that stand in for an intercept: thresholds, or absorbed effects."""
+    fit = model._inference
+    return len(model.classes) - 1 if fit.family == "ordinal" else fit.n_absorbed
 
 
 def require_likelihood(model: Estimates, what: str) -> None:

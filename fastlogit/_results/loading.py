@@ -8,6 +8,7 @@ import os
 import zipfile
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from .._data.schema import Schema
 from .._solvers.control import Iteration
 from .archive import VERSION, File, require_binary
+from .families import ConditionalModel, OrdinalModel
 from .members import Member, Reader
 from .model import Model
 from .models import Models
@@ -63,15 +65,22 @@ def _load(file: IO[bytes], name: str) -> Any:
     )
 
 
-def _restore_model(content: Content) -> Model:
+def _restore_model(content: Content, kind: type[Model] = Model) -> Model:
     content.setdefault("gap", math.nan)  # Format 1 lacks these two.
     content.setdefault("separating", ())
     schema, shape = _restore_schema(content)
+    shape = shape if kind is Model else (1, shape[1])
     unidentified = _restore_unidentified(content, schema, shape)
     inference = _restore_inference(content.pop("inference"), shape, schema)
     history = tuple(Iteration(*iteration) for iteration in content.pop("history"))
-    content = _with_arrays(content, {"coef": ("f", shape), "intercept": ("f", shape[:1])})
-    return Model(
+    layout: Layout = {"coef": ("f", shape), "intercept": ("f", shape[:1])}
+    layout |= dict.fromkeys(
+        ["thresholds", "threshold_errors"], ("f", (len(content["classes"]) - 1,))
+    )
+    content = _with_arrays(content, layout)
+    if kind is OrdinalModel:
+        content["_threshold_errors"] = content.pop("threshold_errors")
+    return kind(
         **content, history=history, _schema=schema, _inference=inference, _unidentified=unidentified
     )
 
@@ -174,4 +183,9 @@ def _with_arrays(content: Content, layout: Layout) -> Content:
     }
 
 
-RESTORERS: dict[str, Callable[[Any], Any]] = {"model": _restore_model, "models": _restore_models}
+RESTORERS: dict[str, Callable[[Any], Any]] = {
+    "model": _restore_model,
+    "models": _restore_models,
+    "ordinal": partial(_restore_model, kind=OrdinalModel),
+    "conditional": partial(_restore_model, kind=ConditionalModel),
+}

@@ -190,7 +190,8 @@ class Model:
         from .archive import describe, write_archive
 
         content = describe(self) | {"history": [list(iteration) for iteration in self.history]}
-        write_archive(path, "model", content)
+        family = self._inference.family
+        write_archive(path, "model" if family == "logit" else family, content)
 
     def to_onnx(self, *, unseen: Unseen = "zero") -> Any:
         """An `onnx.ModelProto`, whose output "probabilities" is that of `predict_proba`.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from functools import cached_property
 from importlib import import_module
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,11 @@ METHODS = {
     "firth": "Firth's bias reduction",
     "penalised": "penalised likelihood",
     "bounded": "maximum likelihood within bounds",
+}
+FAMILIES = {
+    "logit": "Logistic",
+    "ordinal": "Ordinal logistic",
+    "conditional": "Conditional logistic",
 }
 FEW_CLUSTERS = 30
 
@@ -65,6 +71,8 @@ class Summary(ByTerm):
             self.coef = np.where(fit.limits, np.copysign(np.inf, fit.limits), self.coef)
             self.std_error[fit.limits != 0] = np.nan
         self.std_error[np.isnan(self.coef)] = np.nan
+        if fit.family == "ordinal":
+            self._lead_with_thresholds(model)
         margin = quantile * self.std_error
         self.ci_lower, self.ci_upper = self.coef - margin, self.coef + margin
         with np.errstate(all="ignore"):
@@ -84,6 +92,17 @@ class Summary(ByTerm):
         self.pseudo_r2 = 1 - fit.loglik / fit.loglik_null if fit.loglik_null else math.nan
         self.notes = tuple(self._notes(model))
 
+    def _lead_with_thresholds(self, model: Any) -> None:
+        names = [f"{low}|{high}" for low, high in pairwise(model.classes)]
+        errors = model._threshold_errors
+        self.terms, self._first_term = (*names, *self.terms[1:]), 0
+        self.coef = np.append(model.thresholds, self.coef[0, 1:])[None]
+        self.std_error = np.append(
+            np.full(len(names), np.nan if errors is None else errors), self.std_error[0, 1:]
+        )[None]
+        self.reference, self._compared = "lower", {0: "higher"}
+        self._n_leading = len(names)
+
     @cached_property
     def null_test(self) -> Test | None:
         return against_null(self._model)
@@ -99,7 +118,7 @@ class Summary(ByTerm):
 
     def _heading(self) -> list[str]:
         fit = self._fit
-        title = f"Logistic regression by {METHODS[fit.method]}"
+        title = f"{FAMILIES[fit.family]} regression by {METHODS[fit.method]}"
         if fit.covariance is not None:
             title += f", with {fit.errors} errors"
             title += f" ({fit.n_clusters:,} clusters)" if fit.n_clusters else ""
@@ -163,7 +182,8 @@ class Summary(ByTerm):
             names = listed(separating, SHOWN_TERMS) or "some terms"
             meaning = "The sizes shown for them mean nothing."
         else:
-            names = listed([self.terms[j] for j in np.flatnonzero(limits.any(axis=0))], SHOWN_TERMS)
+            terms = "intercept", *self._model.feature_names
+            names = listed([terms[j] for j in np.flatnonzero(limits.any(axis=0))], SHOWN_TERMS)
             meaning = "Any finite coefficient is at its limit as these grow."
         firth = ", use firth=True in fastlogit.fit" * self._fit.suits_firth(len(self.classes))
         return (

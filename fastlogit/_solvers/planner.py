@@ -13,6 +13,7 @@ import numpy as np
 
 from .._core import tuning
 from .._core.directions import Direction, Nesterov, Newton
+from .._core.grouped import Grouped
 from .._core.lbfgs import LBFGS
 from .._core.orthant import Orthant
 from .._core.proximal import Proximal
@@ -65,6 +66,8 @@ class Planner:
     def _direction(self) -> Direction:
         objective, last = self.objective, self.solver.direction
         penalty, shape = objective.penalty, objective.shape
+        if penalty.is_grouped:
+            return Grouped(penalty)
         if not penalty.is_smooth:
             return (Orthant if self.plan.structure == DIAGONAL else Proximal)(penalty)
         if isinstance(last, LBFGS) and self.plan.structure >= ROW_SPACE:

@@ -57,7 +57,8 @@ class Prices:
                     survey + shape.n_scores * fixed,
                     shape.n_scores * (gram + take),
                 )
-        if not is_smooth and objective.is_in_memory and 40 * entries < room:
+        is_lasso = not (is_smooth or objective.penalty.is_grouped)
+        if is_lasso and objective.is_in_memory and 40 * entries < room:
             self.prices[COLUMNS] = 10 * CALL + 15 * entries + 3 * self.upkeep(COLUMNS), 0
         size = shape.rows * max(shape.n_scores - 1, 1)
         if is_smooth and objective.is_in_memory and size < shape.n_params and 32 * size**2 < room:

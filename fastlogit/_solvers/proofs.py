@@ -46,6 +46,10 @@ class Proofs:
         solver.looseness = 1.3 * shape.rows / rows if rows else math.inf
         if solver.metric.follows:
             solver.looseness = RELAXED_LOOSENESS
+        if self.objective.penalty.is_grouped:  # No group's slopes are corrected.
+            self._correct(self.block[:0])
+            solver.will_correct(self.block)
+            solver.looseness = math.inf
 
     def _correct(self, stiff: np.ndarray) -> None:
         if stiff is self.block:
@@ -92,6 +96,8 @@ class Proofs:
         penalty, solver = self.objective.penalty, self.solver
         if penalty.is_smooth:
             return np.arange(penalty.n_features)
+        if penalty.is_grouped:
+            return np.flatnonzero(penalty.l1[:, 0] == 0)
         is_free = penalty.kkt_ratio(solver.theta, solver.gradient) > 1 - tuning.WORKING_SET_MARGIN
         is_free[0] = True
         return np.flatnonzero(is_free)

@@ -31,5 +31,5 @@ def start_without_reading(objective: Objective, solve: Solve) -> np.ndarray | No
     # A level's few rows may be separated in the sample. One row's worth of ridge holds it back.
     ridge = np.zeros(penalty.shape)
     ridge[1 + shape.dense :] = sample.class_weights.sum() / sample.shape.rows / 4
-    held = Penalty(penalty.l2 + ridge, penalty.limits, penalty.pinned)
+    held = penalty.like(penalty.l2 + ridge, penalty.limits, penalty.pinned)
     return penalty.project(fit_sample(objective, sample, solve, held))

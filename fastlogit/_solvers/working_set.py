@@ -211,7 +211,7 @@ class WorkingSets:
         """The features outside the set that the proof does not cover."""
         ratios = penalty.kkt_ratio(solution.theta, gradient)
         with np.errstate(all="ignore"):
-            ratios += self.norms * (solution.divergence / 2) ** 0.5 / penalty.l1[:, 0]
+            ratios += penalty.group_norms(self.norms[:, None]) * (solution.divergence / 2) ** 0.5
         is_doubtful = ~(ratios <= 1)
         if penalty.pinned is not None:
             is_doubtful &= ~penalty.pinned.all(axis=1)

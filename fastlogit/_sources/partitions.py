@@ -52,7 +52,7 @@ class Partitions(Source):
         self, X: Any, columns: Mapping[str, Any], reading: Reading, formula: Any = None
     ) -> None:
         """`columns` has y and the per-row options. With a learnt `formula`, X is its table."""
-        self.parts = _each_partition(partial(_read, formula, reading.missing), X, columns)
+        self.parts = _each_partition(partial(_read, formula, reading), X, columns)
         self.is_on_cluster, self.sample_share = _has_client(), 1 / len(self.parts)
         if self.is_on_cluster:
             self.parts = list(dask.persist(*self.parts))
@@ -153,9 +153,9 @@ def _call(function: Parcel, names: tuple[str, ...], number: int, X: Any, *column
     return Parcel(function.content(number, X, extras))
 
 
-def _read(formula: Any, missing: str, number: int, X: Any, extras: dict[str, Any]) -> Part:
+def _read(formula: Any, reading: Reading, number: int, X: Any, extras: dict[str, Any]) -> Part:
     item = (X, extras.pop("y"), extras) if formula is None else (formula, X, extras)
-    part = read_part("partition", number, item, missing)
+    part = read_part("partition", number, item, reading)
     return part._replace(fingerprint=part.piece and fingerprint(part.piece))
 
 

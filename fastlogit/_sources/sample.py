@@ -56,7 +56,7 @@ def join(draws: list[Draw], layout: Layout, centring: bool) -> tuple[Batch, np.n
     transform, is_moderate = design.choose_transform(centring, weights)
     sample = Batch(
         design.transformed(transform), layout.class_weights, labels, shares, weights, offset,
-        is_moderate, layout.threads,
+        is_moderate, layout.threads, layout.n_scores,
     )  # fmt: skip
     return sample, chances, layout._replace(transform=transform)
 

@@ -32,6 +32,7 @@ class Reading(NamedTuple):
     reference: Any
     missing: str
     threads: int | None
+    is_ordinal: bool
 
 
 class Part(NamedTuple):
@@ -81,14 +82,16 @@ class Source:
             raise ValueError("Every row has a missing value, so none is left to fit.")
         if survey is None:
             raise ValueError("The source is empty or exhausted: it gave no rows.")
-        refuse_identifiers(survey.class_rows)
+        if not reading.is_ordinal:
+            refuse_identifiers(survey.class_rows)
         if not (survey.thin().draws and survey.class_weights.any()):
             raise ValueError("The weights are all zero, so there is nothing to fit.")
         layout = survey.layout(reading.reference, reading.threads)
         review_columns(layout.schema, survey.rows)
         if not survey.is_categorical:
             review_labels("y", layout.classes.tolist(), survey.rows)
-        n_scores = len(layout.classes) if len(layout.classes) > 2 else 1
+        n_scores = 1 if len(layout.classes) <= 2 or reading.is_ordinal else len(layout.classes)
+        layout = layout._replace(n_scores=n_scores)
         if (given := survey.form["the offset's columns"]) not in (None, n_scores):
             raise ValueError(f"offset must have {n_scores} column(s), but has {given}.")
         self._sample, self._chances, self.layout = join(survey.draws, layout, reading.centring)
@@ -262,6 +265,6 @@ def _refuse_if_guilty(batch: Batch, schema: Schema) -> int:
     return 0
 
 
-def read_part(noun: str, number: int, item: Any, missing: str) -> Part:
+def read_part(noun: str, number: int, item: Any, reading: Reading) -> Part:
     with naming(place := f"{noun} {number}"):
-        return Part(place, number, *read_piece(item, missing))
+        return Part(place, number, *read_piece(item, reading.missing, reading.is_ordinal))

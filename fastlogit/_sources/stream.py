@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from .._kernels.machine import default_threads
@@ -18,12 +18,12 @@ Batches = Callable[[], Iterable[Any]]
 
 class Stream(Source):
     def __init__(self, batches: Batches, reading: Reading) -> None:
-        self.batches, self.missing = batches, reading.missing
+        self.batches, self.reading = batches, reading
         super().__init__(reading)
 
     def read(self, task: Callable[[Part], Tally], add: Combine) -> Tally:
         """The caller's thread does the reading, because a database cursor may be tied to it."""
-        parts = (read_part("batch", *each, self.missing) for each in enumerate(_open(self.batches)))
+        parts = (read_part("batch", *each, self.reading) for each in enumerate(_open(self.batches)))
         if self.threads == 1:
             return reduce(add, map(task, parts), Tally())
         # A source may refill its buffers for any next batch, so the work is done on copies.
@@ -55,7 +55,13 @@ def peeked(batches: Batches) -> tuple[Batches, Any]:
     """(the same source, its first batch), at no further call of it."""
     items = _open(batches)
     head = list(islice(items, 1))
-    started = [chain(iter(head), items)]
+
+    def resume() -> Iterator[Any]:
+        while head:
+            yield head.pop()
+        yield from items
+
+    started = [resume()]
     return lambda: started.pop() if started else batches(), head[0] if head else None
 
 

@@ -69,6 +69,16 @@ static void check_vectors(ptrdiff_t n) {
     EACH(j, LD) EXPECT(at(&out, 0, j), at(&before, 0, j) + (j < n) * 0.5 * at(&a, 0, j));
 }
 
+static void check_chain(ptrdiff_t n) {
+    out = before;
+    ops->chain_term(&a, &b, 0.25, n, (char *)&out + n * ops->item_size, &spare);
+    EACH(j, n) {
+        double own = at(&before, 0, n + j), term = at(&a, 0, j) - at(&b, 0, j) - own;
+        EXPECT(at(&spare, 0, j), term += at(&before, 0, j));
+        EXPECT(at(&out, 0, n + j), own + term / 4);
+    }
+}
+
 static void check_products(ptrdiff_t m, ptrdiff_t lines, ptrdiff_t n) {
     EACH(squared, 2) EACH(combining, 2) EACH(is_double, 2) {
         if (is_wide() && !is_double) continue;
@@ -193,13 +203,14 @@ static void check_link(ptrdiff_t classes, ptrdiff_t n, int has_shares) {
 }
 
 static void check_map(ptrdiff_t n) {
-    for (fl_function function = FL_SIGMOID; function <= FL_ODDS; function++) {
+    for (fl_function function = FL_SIGMOID; function <= FL_EXP; function++) {
         EACH(j, n) put(&spare, 0, j, function >= FL_LOGIT ? at(&w, 0, j) : 40 * at(&a, 0, j));
+        if (function == FL_EXP) EACH(j, n) put(&spare, 0, j, -9 * at(&w, 0, j));
         out = before;
         ops->map(function, &spare, n, &out);
         EACH(j, LD) {
             double x = at(&spare, 0, j), odds = x / (1 - x);
-            double all[] = {1 / (1 + exp(-x)), -log1p(exp(-x)), log1p(exp(x)), log(odds), odds};
+            double e = exp(x), all[] = {1 / (1 + 1 / e), -log1p(1 / e), log1p(e), log(odds), odds, e};
             EXPECT(at(&out, 0, j), j < n ? all[function] : at(&before, 0, j));
         }
     }
@@ -230,7 +241,8 @@ static void check_table(const char *name, const fl_primitives *table) {
         ptrdiff_t n = sizes[i];
         fill(&a, -1, 1), fill(&b, -1, 1), fill(&before, -1, 1), fill(&w, 0.01, 0.99);
         for (ptrdiff_t r = n; r < LD; r++) put(&w, 0, r, 0);
-        check_vectors(n), check_map(n), check_bundle(n, 0), check_bundle(n, 1);
+        check_chain(n / 8 * 4 + 4), check_vectors(n), check_map(n);
+        check_bundle(n, 0), check_bundle(n, 1);
         EACH(j, SIZES) {
             ptrdiff_t m = sizes[j];
             check_loading(m, n), check_gram(m, n), check_normalisers(m, n);

@@ -1,0 +1,3 @@
+from .directions import Direction
+
+class Grouped(Direction): ...
