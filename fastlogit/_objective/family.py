@@ -118,7 +118,7 @@ class Family(Evaluator):
     def sums(
         self, theta: np.ndarray, step: np.ndarray | None, limit: float, wants: str | None
     ) -> Evaluation:
-        """Its `hessian` is a `Hessian`."""
+        """Its `hessian` is a `Hessian`. Beside a diagonal, its only feature is the intercept."""
         raise NotImplementedError
 
     def null(self) -> np.ndarray:
@@ -150,7 +150,7 @@ class Family(Evaluator):
         if (
             self.last is None
             or not np.array_equal(self.last[0], theta)
-            or getattr(self.last[1], wants) is None
+            or (self.last[1].diagonal is None) != (wants == "hessian")
         ):
             self.wants, self.n_passes = wants, self.n_passes + 1
             return self.answer(theta, None, math.inf, False, False)

@@ -85,6 +85,7 @@ class Ordinal(Family):
             found.diagonal = np.append(
                 diagonal, own + links + np.append(links[1:], 0)[: len(links)]
             )[:, None]
+            found.hessian = Hessian(diagonal[:1], -own[:, None], own, links)
         elif wants:
             both = np.concatenate(crossed, axis=2)
             found.hessian = Hessian(gram, -both[1:-1, 0] - both[2:, 1], own, links)

@@ -14,7 +14,7 @@ from .._core import tuning
 from .._core.diagonal import Diagonal
 from .._core.directions import Newton
 from .._core.lbfgs import LBFGS
-from .._core.metric import Metric
+from .._core.metric import Dense, Metric
 from .._core.orthant import Orthant
 from .._core.penalty import Penalty
 from .._core.proximal import Proximal
@@ -166,8 +166,11 @@ class _Run:
                 self._build()
                 built_at = solver.n_iter
             elif event == Event.PROOF:
-                self._build()
-                solver.prove(family, solver.metric, MAX_PRODUCTS * (self.floors is None))
+                if self.floors is None:  # L-BFGS keeps its pairs, in case the proof fails.
+                    solver.prove(family, self._diagonal(), MAX_PRODUCTS)
+                else:
+                    self._build()
+                    solver.prove(family, solver.metric)
             else:
                 control.history.append(Iteration(*solver.history(solver.n_iter - 1)[0]))
                 if control.callback and control.callback(control.history[-1], solver.theta):
@@ -193,13 +196,21 @@ class _Run:
         self.family.wants, self.solver.wants_metric = self.wants, True
 
     def _build(self) -> None:
-        solver = self.solver
-        sums = self.family.at(solver.theta, self.wants)
+        solver, self.guide = self.solver, None
         if self.floors is None:
-            self._use(Diagonal(self.penalty, sums.first, sums.diagonal, NO_RUNS), False)
+            self._use(self._diagonal(), False)
         else:
-            self.guide = None
-            self._use(self._metric(sums.hessian, solver.gradient, solver.value), True)
+            hessian = self.family.at(solver.theta, "hessian").hessian
+            self._use(self._metric(hessian, solver.gradient, solver.value), True)
+
+    def _diagonal(self) -> Diagonal:
+        """Thresholds move together, so with the intercept they get their exact block."""
+        family, border = self.family, None
+        sums = family.at(self.solver.theta, "diagonal")
+        if sums.hessian is not None and len(sums.hessian.own):
+            places = np.append(0, np.arange(family.data.shape.n_features, family.n_features))
+            border = Dense(self.penalty, places).load(sums.hessian.whole())
+        return Diagonal(self.penalty, sums.first, sums.diagonal, NO_RUNS, border)
 
     def _metric(self, hessian: Any, *point: Any) -> Metric:
         if self.penalty.is_smooth and len(hessian.own) > tuning.DENSE_THRESHOLDS:

@@ -4,6 +4,7 @@ The data are the Copenhagen housing survey, from MASS, and the World Values Surv
 """
 
 import io
+import itertools
 
 import dask.dataframe as dd
 import mpmath
@@ -208,7 +209,7 @@ def test_thresholds_that_nearly_meet_and_scores_far_out():
     with mpmath.workdps(4000):
         z = mpmath.mpf(model.decision_function(X[:1])[0])
         below = [0, *(1 / (1 + mpmath.exp(z - mpmath.mpf(t))) for t in model.thresholds), 1]
-        expected = [float(mpmath.log(b - a)) for a, b in zip(below, below[1:], strict=False)]
+        expected = [float(mpmath.log(b - a)) for a, b in itertools.pairwise(below)]
     assert_allclose(model.predict_log_proba(X[:1])[0], expected, 1e-12, 1e-300)
 
 
