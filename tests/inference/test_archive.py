@@ -94,6 +94,24 @@ def test_format_3_still_loads():
     assert_allclose(model.summary().std_error[0] ** 2, [2, 4])  # A row of each class adds 1.
 
 
+def test_format_3_of_other_kinds_still_loads():
+    """Each has a closed form. Never write these again."""
+    formula, sparse, ordinal, conditional, absorbed = (
+        fastlogit.load(FIXTURE.with_name(f"format_3_{kind}.fastlogit"))
+        for kind in ("formula", "sparse", "ordinal", "conditional", "absorbed")
+    )
+    # The first counts, at doses of 1 and e, and at an x of 0 and 1 with y and its opposite.
+    assert_allclose(formula.predict_proba(pd.DataFrame({"dose": [1, np.e]}))[:, 1], [1 / 4, 2 / 3])
+    assert_allclose(sparse.coef.toarray(), np.log(6) * np.array([[1, 0], [-1, 0]]), 1e-6)
+    # One, two and three rows of the levels, with no column.
+    assert_allclose(ordinal.predict_proba(np.empty((1, 0))), [[1 / 6, 2 / 6, 3 / 6]])
+    assert_allclose(ordinal.summary().std_error[0] ** 2, [1 + 1 / 5, 2 / 3])
+    # In three pairs of four the case is the exposed one. Absorbing doubles the coefficient.
+    assert_allclose([conditional.coef, absorbed.coef / 2], np.log(3))
+    assert_allclose(conditional.summary().std_error[0, 1] ** 2, 1 + 1 / 3)
+    assert_allclose(absorbed.predict_proba(pd.DataFrame({"x": [1], "pair": ["d"]}))[0, 1], 3 / 4)
+
+
 def test_format_1_migrates_and_saves_as_the_present_format(file):
     old = fastlogit.load(FIXTURE)
     old.save(file)
