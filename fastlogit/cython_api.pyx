@@ -9,6 +9,7 @@ from libc.string cimport memset
 
 from ._kernels.loss cimport Pass, Response, accumulate, open_pass
 from ._kernels.memory cimport Scratch, allocate_doubles, open_scratch, release
+from ._kernels.reader cimport ANY_ORDER
 from ._kernels.simd cimport (
     FL_FLOAT32,
     FL_FLOAT64,
@@ -100,7 +101,7 @@ cdef int run_pass(
         sums.gradient = allocate_doubles(scratch, size * width)
     for i in range(size * width):
         theta[i % size * width + i // size] = coef[i]
-    open_pass(&work, scratch, X, y, 1, X.rows, X.panels.type == FL_FLOAT32, False)
+    open_pass(&work, scratch, X, y, 1, X.rows, X.panels.type == FL_FLOAT32, ANY_ORDER)
     work.is_interruptible = False  # Never take the GIL to look for Ctrl-C.
     accumulate(&work, y, 0, X.rows, Query(theta, NULL, 0), &sums, NULL)
     nll[0] = sums.loss
@@ -132,6 +133,7 @@ cdef int evaluate(
     cdef Matrix X
     memset(&X, 0, sizeof(Matrix))
     X.rows, X.columns, X.dense, X.n_panels, X.panels = rows, columns, columns, columns > 0, &panel
+    X.row_bytes = columns * (4 if panel.type == FL_FLOAT32 else 8)
     cdef Scratch scratch
     open_scratch(&scratch)
     # The cast lets us see a MemoryError without `try`, which would need the GIL on every call.

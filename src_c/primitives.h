@@ -9,7 +9,11 @@
 #include <stdint.h>
 
 #define FL_PAD 16 /* The most lanes in any vector. */
+#define FL_STREAMS 8 /* Lines that are read at once. */
 #define FL_BUNDLE_LOOKAHEAD 24 /* Entries between a prefetch and its use. */
+
+/* In float32, a sparse column's classes are padded with zeros to whole vectors. */
+#define FL_FLOAT32_STRIDE(k) ((k) == 1 ? 1 : (k) <= 4 ? 4 : ((k) + 7) / 8 * 8)
 
 /* The lines of scratch that `gram` needs for n lines of x. */
 #define FL_GRAM_NARROW 64
@@ -42,6 +46,16 @@ typedef struct {
     const char *next;
     ptrdiff_t next_stride, share;
 } fl_matrix;
+
+/* Lines of float32 or float64 items, each at starts[i] + offset bytes, with no copy. */
+typedef struct {
+    const char **starts;
+    ptrdiff_t lines, length, offset;
+    int is_float, squared;
+    const double *centre; /* Unless NULL, it is subtracted: each line's own, or each item's. */
+    int by_line;
+    ptrdiff_t ahead; /* Unless 0, `stream_combine` prefetches so many bytes beyond its loads. */
+} fl_lines;
 
 /* Where a product is added. */
 typedef struct {
@@ -93,22 +107,26 @@ typedef struct {
     void (*dots)(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *x, fl_sum out);
     /* out[i][j] += sum_k a[i][k] * x[k][j], for i < m */
     void (*combine)(ptrdiff_t m, const void *a, ptrdiff_t lda, const fl_matrix *x, fl_sum out);
+    /* The same two for m = 1. Float32 takes only float32 items and no centre. out is padded. */
+    void (*stream_dots)(const void *a, const fl_lines *x, fl_sum out);
+    void (*stream_combine)(const void *a, const fl_lines *x, fl_sum out);
     /* out[i][j] += sum_k weights[k] * x[i][k] * x[j][k], for j >= i. Entries just under the
      * diagonal are spoiled. x and weights are padded; scratch has lines of x->ld items. */
     void (*gram)(const void *weights, const fl_matrix *x, void *scratch, fl_sum out);
 
-    /* scores[k][r] += sum_j x[first + r][j] * coef[j][k]. Sparse products are float64 only. */
+    /* scores[k][r] += sum_j x[first + r][j] * coef[j][k] */
     void (*sparse_scores)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
-                          const double *coef, ptrdiff_t classes, double *scores, ptrdiff_t ld);
+                          const void *coef, ptrdiff_t classes, void *scores, ptrdiff_t ld);
     /* sums[j][k] += sum_r x[first + r][j] * factors[k][r] */
     void (*sparse_sums)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
-                        const double *factors, ptrdiff_t classes, ptrdiff_t ld, double *sums);
-    /* out[i][j] += sum_r weights[r] * x[first + r][i] * x[first + r][j], for j >= i */
+                        const void *factors, ptrdiff_t classes, ptrdiff_t ld, void *sums);
+    /* out[i][j] += sum_r weights[r] * x[first + r][i] * x[first + r][j], for j >= i.
+     * Float64 only. */
     void (*sparse_gram)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, const double *weights,
                         double *out, ptrdiff_t ldo);
 
-    /* out[r][k] = sum_j x[first + r][j] * lines[j][k], where k runs over 64 bytes. x has wide starts,
-     * values, and narrow indices, of which FL_BUNDLE_LOOKAHEAD more follow the last. */
+    /* out[r][k] = sum_j x[first + r][j] * lines[j][k], where k runs over 64 bytes. x has wide
+     * starts, values, and narrow indices, of which FL_BUNDLE_LOOKAHEAD more follow the last. */
     void (*bundle_product)(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int squared,
                            const void *lines, void *out);
 
@@ -120,7 +138,7 @@ typedef struct {
     /* After `link`: out = -weight * probability[k] * probability[l], the Hessian's cross term. */
     void (*cross_curvature)(const fl_block *block, ptrdiff_t k, ptrdiff_t l, void *out);
 
-    /* term = x - first + mean[j - n] - mean, and then mean += share * term. n is a multiple of 4. */
+    /* term = x - first + mean[j - n] - mean, then mean += share * term. n is a multiple of 4. */
     void (*chain_term)(const void *x, const void *first, double share, ptrdiff_t n, void *mean,
                        void *term);
 

@@ -67,6 +67,15 @@ INLINE void add_to(fl_sum out, ptrdiff_t i, ptrdiff_t j, const real *restrict va
     }
 }
 
+INLINE void add_vector(fl_sum out, ptrdiff_t i, ptrdiff_t j, vec values) {
+    if (FL_BITS == 32 && out.is_double) {
+        add_widened((double *)out.data + i * out.ld + j, values);
+    } else {
+        real *to = (real *)out.data + i * out.ld + j;
+        store(to, load(to) + values);
+    }
+}
+
 INLINE ptrdiff_t prefetched_bytes(fl_matrix x, ptrdiff_t items) {
     return items * sizeof(real) * x.share / 256;
 }
@@ -91,6 +100,21 @@ INLINE void dots_step(int height, int width, vec *sums, const real *a, ptrdiff_t
     }
 }
 
+/* totals[i] = the sum of the lanes of sums[i], for a constant n. Both arrays are overwritten.
+ * Each round halves the lanes that a sum is spread over, and packs two vectors in one. */
+INLINE void sum_each(vec *sums, int n, real *totals) {
+    int count = n;
+    UNROLLED for (int spread = LANES; spread > 1; spread /= 2) {
+        UNROLLED for (int i = 0; i < TILE_HEIGHT * 2; i++) {
+            if (2 * i >= count) continue;
+            vec u = sums[2 * i], v = sums[MIN(2 * i + 1, count - 1)];
+            sums[i] = evens(u, v) + odds(u, v);
+        }
+        count = (count + 1) / 2;
+    }
+    UNROLLED for (int i = 0; i * LANES < n; i++) store(totals + i * LANES, sums[i]);
+}
+
 INLINE void dots_tiles(int height, int width, const real *a, ptrdiff_t lda, fl_matrix x,
                        int squared, fl_sum out) {
     for (ptrdiff_t first = 0; first < x.lines; first += width) {
@@ -109,19 +133,8 @@ INLINE void dots_tiles(int height, int width, const real *a, ptrdiff_t lda, fl_m
             dots_step(height, width, sums, a, lda, lines, k, (x.length - k) % LANES, squared);
         }
 
-        /* Each round halves the lanes that a sum is spread over, and packs two vectors in one. */
-        int count = height * width;
-        UNROLLED for (int spread = LANES; spread > 1; spread /= 2) {
-            UNROLLED for (int i = 0; i < TILE_HEIGHT * 2; i++) {
-                if (2 * i >= count) continue;
-                vec u = sums[2 * i], v = sums[MIN(2 * i + 1, count - 1)];
-                sums[i] = evens(u, v) + odds(u, v);
-            }
-            count = (count + 1) / 2;
-        }
         real totals[TILE_HEIGHT * 4 + LANES];
-        UNROLLED for (int i = 0; i * LANES < height * width; i++)
-            store(totals + i * LANES, sums[i]);
+        sum_each(sums, height * width, totals);
         UNROLLED for (int i = 0; i < height; i++)
             add_to(out, i, first, totals + i * width, width, valid);
     }
@@ -190,8 +203,9 @@ INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl
             UNROLLED for (int j = 0; j < width; j += LINE_VECTORS)
                 __builtin_prefetch(line + (2 * width + j) * LANES);
         else if (x.next)
-            UNROLLED for (int j = 0; j < width; j += 2 * LINE_VECTORS)
-                prefetch_lines(x, k, 1, j * LANES);
+            UNROLLED for (int j = 0; j < width; j += LINE_VECTORS)
+                if (j % (2 * LINE_VECTORS) == 0 || x.share > 128)
+                    prefetch_lines(x, k, 1, j * LANES);
         UNROLLED for (int j = 0; j < width; j++) {
             int whole = j < width - 1 || (VECTOR_BITS < 512 && last == LANES);
             right[j] = whole ? load(line + j * LANES) : load_first(line + j * LANES, last);
@@ -203,8 +217,8 @@ INLINE void combine_tile(int height, int width, const real *a, ptrdiff_t lda, fl
     UNROLLED for (int i = 0; i < height; i++)
         UNROLLED for (int j = 0; j < width; j++) {
             real totals[LANES];
-            store(totals, sums[i][j]);
-            add_to(out, i, j * LANES, totals, LANES, j < width - 1 ? LANES : last);
+            if (j < width - 1 || last == LANES) add_vector(out, i, j * LANES, sums[i][j]);
+            else store(totals, sums[i][j]), add_to(out, i, j * LANES, totals, LANES, last);
         }
 }
 

@@ -6,10 +6,9 @@
 #include "gram.h"
 #include "links.h"
 #include "products.h"
-#include "special.h"
-#if FL_BITS == 64
 #include "sparse.h"
-#endif
+#include "special.h"
+#include "streams.h"
 
 const fl_primitives FL_TABLE = {
     .item_size = sizeof(real),
@@ -20,10 +19,12 @@ const fl_primitives FL_TABLE = {
     .add_scaled = add_scaled,
     .dots = dots,
     .combine = combine,
+    .stream_dots = stream_dots,
+    .stream_combine = stream_combine,
     .gram = gram,
-#if FL_BITS == 64
     .sparse_scores = sparse_scores,
     .sparse_sums = sparse_sums,
+#if FL_BITS == 64
     .sparse_gram = sparse_gram,
 #endif
     .bundle_product = bundle_product,

@@ -113,6 +113,20 @@ INLINE vec load_first(const real *from, ptrdiff_t n) {
 #endif
 }
 
+/* The same from float32, whatever the arithmetic. */
+INLINE vec load_floats(const float *from, ptrdiff_t n) {
+#if FL_BITS == 32
+    return n == LANES ? load(from) : load_first(from, n);
+#elif VECTOR_BITS == 512
+    return _mm512_cvtps_pd(_mm256_maskz_loadu_ps((1u << n) - 1, from));
+#elif VECTOR_BITS == 256
+    __m128i wanted = _mm_cmpgt_epi32(_mm_set1_epi32((int)n), _mm_setr_epi32(0, 1, 2, 3));
+    return _mm256_cvtps_pd(n == LANES ? _mm_loadu_ps(from) : _mm_maskload_ps(from, wanted));
+#else
+    return (vec){from[0], n > 1 ? from[1] : 0};
+#endif
+}
+
 INLINE void store_first(real *to, vec v, ptrdiff_t n) {
 #if VECTOR_BITS == 512
     INTRINSIC(_mm512_mask_storeu)(to, (1u << n) - 1, v);
@@ -122,6 +136,21 @@ INLINE void store_first(real *to, vec v, ptrdiff_t n) {
         return;
     }
     UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < n) to[i] = v[i];
+#endif
+}
+
+/* to[:LANES] += v */
+INLINE void add_widened(double *to, vec v) {
+#if FL_BITS == 32 && VECTOR_BITS == 256
+    UNROLLED for (int half = 0; half < 2; half++, to += 4) {
+        __m128 part = half ? _mm256_extractf128_ps(v, 1) : _mm256_castps256_ps128(v);
+        _mm256_storeu_pd(to, _mm256_loadu_pd(to) + _mm256_cvtps_pd(part));
+    }
+#else
+    double __attribute__((vector_size(8 * LANES))) held;
+    memcpy(&held, to, sizeof held);
+    held += __builtin_convertvector(v, __typeof__(held));
+    memcpy(to, &held, sizeof held);
 #endif
 }
 

@@ -8,6 +8,10 @@ PROOF_LEAD = 1.0  # A proof is tried once its forecast is under this many goals.
 FLOAT64_LEAD = 1.5  # Passes leave float32 when the next forecast should be under this many.
 FLOAT32_FLOOR = 1e-11  # They also do under this relative estimate, which is mostly rounding.
 HESSIAN_REUSE = 1e-7  # Under this relative estimate, Newton's method keeps its last Hessian.
+QUADRATIC_FALL = 0.1  # Along a step that gains a smaller share, the objective is near quadratic.
+MOST_SHARED = 0.9  # An L-BFGS pair that shares more of its curvature with the last is left whole.
+PAIR_COST = 2.0  # Of a pass's time, what each parameter must have to pay for one more pair.
+FEWEST_PAIRS = 4.0
 PATIENCE = 5.0  # Iterations without progress that make a stall.
 SLOW_BELOW = 1e-4  # Under this share of the null model's loss, estimates should fall quickly,
 SLOW_ITERATIONS = 6.0  # and after so many more iterations separation is looked for.
@@ -29,6 +33,11 @@ FLOAT32_PASS_PIVOT = 1e-7
 ROW_SPACE_BUDGET = 60.0  # Iterations that a start from the products of wide rows may cost.
 BUNDLED_DIAGONAL = 12.0  # Iterations that a diagonal costs, where it slows a whole bundle's read.
 FACTORS = 32.0  # The rank of the metric for wide dense rows.
+
+# Dual ascent.
+DUAL_WIDTH = 0.15  # The fewest coefficients, for each entry of X, at which it is used.
+DUAL_EPOCHS = 60.0  # If it would need more, the core takes over.
+DUAL_LEAD = 0.5  # A proof is tried once the next epoch should move under this many goals.
 
 # Absorbed factors.
 SCHUR_BUDGET = 60.0  # For each row, what a factor's dense block may cost to form and to factorise.

@@ -18,6 +18,7 @@ from .._kernels.rows import pass_time
 from .._kernels.storage import Storage
 
 CHUNK_ITEMS = 1 << 20  # Numbers in a temporary array.
+CACHED_COLUMNS = 150_000  # Sparse ones whose float64 coefficients stay in a near cache.
 
 
 class Sparse(NamedTuple):
@@ -96,6 +97,13 @@ class Design(Storage):
         return self.sparse is None and all(
             panel.dtype.kind == "f" and panel.itemsize <= 4 for panel in self.panels
         )
+
+    def gains_by_float32(self, n_scores: int) -> bool:
+        """Whether passes are bound by arithmetic or by the cache, and not by reading X."""
+        if n_scores > 1 or self.n_columns - self.n_dense > CACHED_COLUMNS:
+            return True
+        is_streamed = self.n_dense >= 16 and all(panel.itemsize == 4 for panel in self.panels)
+        return self.is_float32 and not is_streamed
 
     @property
     def is_row_major(self) -> bool:

@@ -12,7 +12,7 @@ from libc.string cimport memset
 from .loss cimport Pass, Response, load_response, open_pass
 from .memory cimport Buffers, Scratch, doubles, open_scratch, release
 from .pool cimport account
-from .reader cimport add_offset, read_block
+from .reader cimport IN_ORDER, add_offset, read_block
 from .rows cimport Rows
 from .simd cimport (
     FL_BUNDLE_LOOKAHEAD,
@@ -139,7 +139,7 @@ cdef class Bundle(Buffers):
         open_scratch(&scratch)
         try:
             open_pass(&work, &scratch, &nothing, responses, width, min(n, BLOCK),
-                      ops.item_size == 4, False)
+                      ops.item_size == 4, IN_ORDER)
             while first < n:
                 read_block(&work.reader, first, n)
                 rows, ld = work.reader.rows, work.reader.ld

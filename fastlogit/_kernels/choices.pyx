@@ -64,7 +64,10 @@ cdef void open_chain(Group *g) noexcept nogil:
 
 
 cdef double group_link(Group *g, double *residuals, double *curvature) noexcept nogil:
-    """Fills p - y and p (1 - p), and returns the loss. No probability is taken from 1."""
+    """Fills p - y and p (1 - p). No probability is taken from 1.
+
+    It returns the loss, or with one success the odds against that, which are exp(loss) - 1.
+    """
     cdef Py_ssize_t ld = g.k + 1, left = g.k, chosen = 0, i, r
     cdef double others = 0, chance = 1, missed = 0, loss = 0, p, q
     if g.k == 1:
@@ -76,7 +79,7 @@ cdef double group_link(Group *g, double *residuals, double *curvature) noexcept 
             residuals[i] = p = g.odds[i] * q
             curvature[i] = p * (1 - p)
         residuals[chosen], curvature[chosen] = -others * q, residuals[chosen] * others * q
-        return log1p(others / g.odds[chosen])
+        return others / g.odds[chosen]
     open_chain(g)
     for i in range(g.n):
         p, q = 0, g.reach[i * ld] if i >= g.k else 0

@@ -1,6 +1,7 @@
 """The fused pass of conditional logit, over runs of whole groups that stay in cache."""
 
 cimport numpy as cnp
+from libc.math cimport log1p
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
@@ -8,6 +9,8 @@ from .choices cimport Group, fewest, group_link, group_product, level_scores, mo
 from .memory cimport Buffers, Scratch, buffer_of, doubles, release
 from .pool cimport account
 from .reader cimport (
+    FOR_GRAM,
+    IN_ORDER,
     Coefficients,
     Reader,
     Totals,
@@ -24,7 +27,7 @@ from .reader cimport (
     write_scores,
 )
 from .rows cimport Rows
-from .simd cimport FL_EXP, FL_FLOAT64, FL_PAD, fl_source, fl_sparse, padded
+from .simd cimport FL_EXP, FL_FLOAT64, FL_PAD, fl_source, fl_sparse, padded, prefetch
 from .storage cimport Matrix, integer_at, row_start, value_at
 
 cnp.import_array()
@@ -32,6 +35,8 @@ cnp.import_array()
 cdef enum:
     RUN_BYTES = 1 << 16  # Of X.
     TERMS = 128  # Of the Hessian, which are added at once.
+
+cdef double MOST_EXCESS = 1e50  # Beside any one group's odds, it cannot overflow.
 
 
 cdef class GroupPass(Buffers):
@@ -113,7 +118,7 @@ cdef class GroupPass(Buffers):
         cdef Totals[2] totals
         memset(vectors, 0, sizeof(vectors))
         memset(totals, 0, sizeof(totals))
-        open_reader(reader, &self.scratch, self.X, self.run_rows, 1, False, False)
+        open_reader(reader, &self.scratch, self.X, self.run_rows, 1, False, IN_ORDER)
         open_totals(totals, reader, &self.scratch, doubles(gradient, size), 1)
         open_totals(totals + 1, reader, &self.scratch, doubles(diagonal, size), 1)
         pack(vectors, reader, &self.scratch, point, 1)
@@ -161,7 +166,8 @@ cdef class GroupPass(Buffers):
         cdef const double *weights = self.rows.response.weights
         cdef Py_ssize_t start = self.begin[first], at, g, i
         cdef Group *group = &self.group
-        cdef double weight
+        cdef const fl_source *panel = self.X.panels if self.reader.from_rows else NULL
+        cdef double weight, found, excess = 0  # Groups share one log: Π (1 + odds) - 1.
         for g in range(first, stop):
             if self.counts[g]:
                 self.loss += (weights[self.begin[g]] if weights else 1) * level_scores(
@@ -172,12 +178,21 @@ cdef class GroupPass(Buffers):
         for g in range(first, stop):
             at, weight = self.begin[g] - start, weights[self.begin[g]] if weights else 1
             group.n, group.k = self.begin[g + 1] - self.begin[g], self.counts[g]
+            if panel:  # The next run arrives while this one's links keep the processor busy.
+                for i from 0 <= i < group.n * panel.item_stride by 64:
+                    prefetch(panel.data + (self.begin[stop] + at) * panel.item_stride + i)
             group.y, group.odds = labels + self.begin[g], self.odds + at
             if not group.k:
                 for i in range(at, at + group.n):
                     self.residuals[i] = self.curvature[i] = 0
                 continue
-            self.loss += weight * group_link(group, self.residuals + at, self.curvature + at)
+            found = group_link(group, self.residuals + at, self.curvature + at)
+            if excess > MOST_EXCESS:
+                self.loss, excess = self.loss + log1p(excess), 0
+            if group.k > 1 or weights:
+                self.loss += weight * (found if group.k > 1 else log1p(found))
+            else:
+                excess += found + excess * found
             if kept:
                 memcpy(kept + start + at, self.residuals + at, group.n * sizeof(double))
             if self.gram and weight:
@@ -187,6 +202,7 @@ cdef class GroupPass(Buffers):
             for i in range(at, at + group.n if weights else at):
                 self.residuals[i] *= weight
                 self.curvature[i] *= weight
+        self.loss += log1p(excess)
         return 0
 
     cdef void move(self, Py_ssize_t at, double weight, double limit) noexcept nogil:
@@ -220,7 +236,7 @@ cdef class GroupPass(Buffers):
         self.terms_matrix.panels, self.terms_matrix.n_panels = &self.terms_panel, 1
         self.terms_matrix.rows, self.terms_matrix.columns, self.terms_matrix.dense = TERMS, p, p
         return open_reader(&self.terms_reader, &self.scratch, &self.terms_matrix, TERMS, 1, False,
-                           True)
+                           FOR_GRAM)
 
     cdef void load_tile(self, Py_ssize_t start, Py_ssize_t rows) noexcept nogil:
         """The run's rows, dense and one after another."""

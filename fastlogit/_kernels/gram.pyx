@@ -3,6 +3,8 @@
 from .memory cimport Scratch, doubles, open_scratch, release
 from .pool cimport account
 from .reader cimport (
+    FOR_GRAM,
+    IN_ORDER,
     Reader,
     Totals,
     add_gram,
@@ -33,7 +35,7 @@ def gram(
     open_scratch(&scratch)
     try:
         with nogil:
-            open_reader(&reader, &scratch, X, stop - start, 1, use_float32, True)
+            open_reader(&reader, &scratch, X, stop - start, 1, use_float32, FOR_GRAM)
             line = allocate_lines(&reader, &scratch, 1)
             while start < stop:
                 read_block(&reader, start, stop)
@@ -62,7 +64,7 @@ def transposed_product(
     open_scratch(&scratch)
     try:
         with nogil:
-            open_reader(&reader, &scratch, X, stop - start, count, False, False)
+            open_reader(&reader, &scratch, X, stop - start, count, False, IN_ORDER)
             open_totals(&totals, &reader, &scratch, total, count)
             lines = allocate_lines(&reader, &scratch, count)
             while start < stop:

@@ -5,6 +5,7 @@ from libc.string cimport memset
 from .memory cimport Scratch, doubles, open_scratch, release
 from .pool cimport account
 from .reader cimport (
+    IN_ORDER,
     Coefficients,
     Reader,
     Totals,
@@ -62,7 +63,8 @@ cdef int add_firth_slopes(
     memset(&totals, 0, sizeof(totals))
     open_scratch(&scratch)
     try:
-        open_reader(&reader, &scratch, X, stop - start, rank, use_float32, False)
+        open_reader(&reader, &scratch, X, stop - start, rank, use_float32 and X.dense == X.columns,
+                    IN_ORDER)
         pack(&coef[0], &reader, &scratch, theta, 1)
         pack(&coef[1], &reader, &scratch, root, rank)
         open_totals(&totals, &reader, &scratch, gradient, 1)

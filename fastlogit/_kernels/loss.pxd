@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t
 
 from .memory cimport Scratch
-from .reader cimport Coefficients, Reader, Totals
+from .reader cimport Coefficients, Purpose, Reader, Totals
 from .simd cimport fl_block
 from .storage cimport Matrix
 from .sums cimport Query, Sums
@@ -38,7 +38,7 @@ cdef struct Pass:
 
 cdef int open_pass(
     Pass *work, Scratch *scratch, const Matrix *X, const Response *y, Py_ssize_t models,
-    Py_ssize_t rows, bint use_float32, bint for_hessian,
+    Py_ssize_t rows, bint use_float32, Purpose purpose,
 ) except -1 nogil
 cdef void load_response(Reader *reader, const Response *y, fl_block *block) noexcept nogil
 cdef int accumulate(

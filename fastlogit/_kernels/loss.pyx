@@ -11,16 +11,20 @@ from .reader cimport (
     allocate_lines,
     flops_per_row,
     flush,
+    interleave,
     line_at,
+    load_labels,
+    load_rows,
     load_weights,
     open_reader,
     open_totals,
     pack,
     prefetch_rest,
     read_block,
+    row_at,
     write_scores,
 )
-from .simd cimport FL_INT32, fl_primitives, fl_shift, fl_source, load_doubles, padded
+from .simd cimport fl_primitives, fl_shift, padded
 
 ctypedef fused real:
     float
@@ -29,14 +33,14 @@ ctypedef fused real:
 
 cdef int open_pass(
     Pass *work, Scratch *scratch, const Matrix *X, const Response *y, Py_ssize_t models,
-    Py_ssize_t rows, bint use_float32, bint for_hessian,
+    Py_ssize_t rows, bint use_float32, Purpose purpose,
 ) except -1 nogil:
     """For `models` responses of as many scores. Their coefficients stand side by side."""
     cdef Reader *reader = &work.reader
     cdef Py_ssize_t lines = models * y.n_scores, i
     memset(work, 0, sizeof(Pass))
     work.scratch, work.models, work.is_interruptible = scratch, models, True
-    open_reader(reader, scratch, X, rows, lines, use_float32, for_hessian)
+    open_reader(reader, scratch, X, rows, lines, use_float32, purpose)
     work.spare = <char *>allocate_lines(reader, scratch, 4 * lines + models + y.n_scores)
     work.blocks = <fl_block *>allocate(scratch, models * sizeof(fl_block))
     for i in range(models):
@@ -53,17 +57,15 @@ cdef int open_pass(
 
 
 cdef void load_response(Reader *reader, const Response *y, fl_block *block) noexcept nogil:
-    cdef fl_source labels
     cdef void *targets = <void *>block.targets
+    cdef Py_ssize_t k
     if y.weights != NULL or block.rows != reader.rows:  # Otherwise the ones are still there.
         load_weights(reader, y.weights, <void *>block.weights)
     block.rows = reader.rows
-    if y.labels == NULL:
-        load_doubles(reader.ops, y.shares + reader.first * y.n_scores, y.n_scores, reader.rows, 1,
-                     y.n_scores, targets, reader.ld)
-    else:
-        labels = fl_source(<char *>(y.labels + reader.first), FL_INT32, 0, 1, reader.rows, 0, 4)
-        reader.ops.convert(&labels, NULL, NULL, False, targets, 0)
+    if y.labels:
+        load_labels(reader, y.labels, targets)
+    for k in range(0 if y.labels else y.n_scores):
+        load_rows(reader, y.shares + k, y.n_scores, line_at(reader, targets, k))
 
 
 cdef void record_importance(
@@ -73,11 +75,13 @@ cdef void record_importance(
     cdef float *importance
     cdef Py_ssize_t r, k
     for r in range(reader.rows):
-        survey.norms[reader.first + r] = norms[r]
+        survey.norms[row_at(reader, r)] = norms[r]
     for k in range(n_scores):
-        importance = survey.importance + k * survey.by_class * reader.X.rows + reader.first
+        importance = survey.importance + k * survey.by_class * reader.X.rows
         for r in range(reader.rows):
-            importance[r] += <float>min(<real>1e20, norms[r] * curvature[k * reader.ld + r])
+            importance[row_at(reader, r)] += <float>min(
+                <real>1e20, norms[r] * curvature[k * reader.ld + r]
+            )
 
 
 cdef void survey_block(Pass *work, const Survey *survey) noexcept nogil:
@@ -157,6 +161,7 @@ cdef int accumulate(
     for i in range(work.models):
         block[i].rows = 0
 
+    interleave(reader, start, stop)
     while first < stop:
         read_block(reader, first, stop)
         write_scores(reader, &work.coef, False, block.scores)

@@ -17,6 +17,7 @@ cdef class Buffers:
 
 
 cdef void *allocate(Scratch *scratch, Py_ssize_t size) except NULL nogil
+cdef void *reserve(Scratch *scratch, Py_ssize_t size) except NULL nogil
 cdef void *buffer_of(object array, int type_number, Py_ssize_t size) except? NULL
 cdef object view(const double *values, Py_ssize_t rows, Py_ssize_t columns)
 

@@ -6,9 +6,29 @@ from libc.string cimport memset
 
 cnp.import_array()
 
+cdef extern from * nogil:
+    """
+    #ifdef __linux__
+    #include <sys/mman.h>
+    #define advise_huge_pages(start, size) madvise((void *)(start), size, MADV_HUGEPAGE)
+    #else
+    #define advise_huge_pages(start, size)
+    #endif
+    """
+    void advise_huge_pages(uintptr_t, size_t)
+
+cdef enum:
+    PAGE = 4096
+    HUGE = 4 << 20  # Bytes from which huge pages save more faults than they waste memory.
+
 
 cdef void *allocate(Scratch *scratch, Py_ssize_t size) except NULL nogil:
-    """Zeroed memory that starts on a cache line."""
+    """Zeroed. Adding to calloc's untouched pages would fault twice: to read them, and to write."""
+    return memset(reserve(scratch, size), 0, size)
+
+
+cdef void *reserve(Scratch *scratch, Py_ssize_t size) except NULL nogil:
+    """Uninitialised memory that starts on a cache line."""
     cdef void *memory = NULL
     if size >= 0 and scratch.count < MAX_ALLOCATIONS:
         memory = malloc(size + 64)
@@ -17,8 +37,9 @@ cdef void *allocate(Scratch *scratch, Py_ssize_t size) except NULL nogil:
             raise MemoryError(f"Could not allocate {size / 1e9:.1f} GB of working memory.")
     scratch.allocations[scratch.count] = memory
     scratch.count += 1
-    # Adding to calloc's untouched pages would fault twice: to read them, and to write.
-    return memset(<void *>((<uintptr_t>memory + 63) // 64 * 64), 0, size)
+    if size >= HUGE:
+        advise_huge_pages((<uintptr_t>memory // PAGE + 1) * PAGE, size - PAGE)
+    return <void *>((<uintptr_t>memory + 63) // 64 * 64)
 
 
 cdef void *buffer_of(object array, int type_number, Py_ssize_t size) except? NULL:

@@ -14,6 +14,8 @@ from .loss cimport Pass, Response, open_pass
 from .memory cimport Scratch, doubles, open_scratch, release
 from .pool cimport account
 from .reader cimport (
+    FOR_GRAM,
+    IN_ORDER,
     Reader,
     add_gram,
     add_offset,
@@ -122,7 +124,8 @@ def read_ordinal(
     open_scratch(&scratch)
     try:
         with nogil:
-            open_pass(&work, &scratch, X, both, 2, stop - start, False, triangle != NULL)
+            open_pass(&work, &scratch, X, both, 2, stop - start, False,
+                      FOR_GRAM if triangle else IN_ORDER)
             blocks, lines = work.blocks, <double *>work.spare
             scaled = <double *>allocate_lines(reader, &scratch, 2 + 2 * X.dense * (dense != NULL))
             for side in range(2):  # A level is above its lower threshold only.

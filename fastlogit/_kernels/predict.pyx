@@ -7,6 +7,7 @@ from libc.string cimport memset
 from .memory cimport Scratch, buffer_of, doubles, open_scratch, release
 from .pool cimport account
 from .reader cimport (
+    IN_ORDER,
     Coefficients,
     Reader,
     add_offset,
@@ -114,6 +115,7 @@ def predict_few(X, coef, intercept, int kind):
     cdef Reader reader
     cdef fl_matrix lines = matrix_of(cnp.PyArray_DATA(X), rows, columns, columns)
     reader.ops, reader.first, reader.rows, reader.ld = primitives(False), 0, rows, ld
+    reader.run = 0
     load_doubles(reader.ops, <double *>cnp.PyArray_DATA(intercept), n_scores, ld, 1, 0, z, ld)
     reader.ops.dots(n_scores, cnp.PyArray_DATA(coef), columns, &lines, fl_sum(&z[0], ld, True))
     if not all_finite(z, ld * n_scores):
@@ -153,7 +155,7 @@ def predict(
     open_scratch(&scratch)
     try:
         with nogil:
-            open_reader(&reader, &scratch, X, stop - start, n_scores, False, False)
+            open_reader(&reader, &scratch, X, stop - start, n_scores, False, IN_ORDER)
             pack(&coef, &reader, &scratch, values, n_scores)
             coef.is_zero = False
             z = <double *>allocate_lines(&reader, &scratch, max(n_scores, 2))

@@ -4,20 +4,34 @@ from libc.stdint cimport uintptr_t
 from libc.stdlib cimport llabs
 from libc.string cimport memset
 
-from .memory cimport allocate, allocate_doubles
+from .memory cimport allocate, allocate_doubles, reserve
 from .simd cimport (
+    FL_FLOAT32,
+    FL_FLOAT64,
     FL_GRAM_LINES,
+    FL_INT32,
     FL_PAD,
     fl_source,
     fl_sum,
     load_doubles,
     matrix_of,
     padded,
+    prefetch,
     primitives,
 )
 
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void *)
+ctypedef fused real:
+    float
+    double
+
+ctypedef fused stored:
+    int32_t
+    double
+
+cdef enum:
+    FEWEST_STREAMED = 256  # Rows.
+    STREAMED_ROWS = 1024  # In a block, where the lines are columns.
+    NEAR = 16 * 1024  # Bytes of a block that leave room for the next in the nearest cache.
 
 
 cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t n_scores, bint for_gram) noexcept nogil:
@@ -25,6 +39,9 @@ cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t n_scores, bint for_gram) n
     cdef Py_ssize_t size = reader.ops.item_size, row_bytes = max(1, reader.X.dense * size), rows
     if for_gram:
         rows = 1024 // size
+    elif reader.streams.starts:
+        rows = STREAMED_ROWS if reader.by_column else min(NEAR // reader.X.row_bytes, 256)
+        rows -= rows % FL_PAD
     elif reader.by_column:
         rows = max(512 // size, min(128 * 1024 // row_bytes, 2048 // size, 256))
     elif n_scores == 1:
@@ -38,15 +55,16 @@ cdef Py_ssize_t block_rows(Reader *reader, Py_ssize_t n_scores, bint for_gram) n
 
 cdef int open_reader(
     Reader *reader, Scratch *scratch, const Matrix *X, Py_ssize_t rows, Py_ssize_t n_scores,
-    bint use_float32, bint for_gram,
+    bint use_float32, Purpose purpose,
 ) except -1 nogil:
     """Prepares to read up to `rows` rows, for products with `n_scores` classes."""
-    cdef const fl_primitives *ops = primitives(use_float32 and X.columns == X.dense)
+    cdef bint is_dense = X.columns == X.dense, for_gram = purpose == FOR_GRAM
+    cdef const fl_primitives *ops = primitives(use_float32 and (is_dense or not for_gram))
     cdef const fl_source *panel = X.panels
     cdef Py_ssize_t size = ops.item_size
     cdef double one = 1
     reader.X, reader.ops, reader.products = X, ops, 2
-    reader.from_rows = reader.in_place = False
+    reader.is_rounded, reader.from_rows, reader.in_place = size == 4 and not is_dense, False, False
     if X.n_panels == 1:
         reader.from_rows = panel.lines > 1 and llabs(panel.line_stride) < llabs(panel.item_stride)
         reader.in_place = (
@@ -58,6 +76,9 @@ cdef int open_reader(
     # Short rows leave lanes empty, so it pays to turn them into columns.
     cdef bint is_narrow = X.dense * size <= 24 * (1 + min(n_scores, 20))
     reader.by_column = for_gram or not reader.from_rows or is_narrow
+    reader.streams.starts, reader.run = NULL, 0
+    if purpose == ANY_ORDER and n_scores == 1 and rows >= FEWEST_STREAMED and can_stream(reader):
+        open_streams(reader, scratch)
     cdef Py_ssize_t usual = block_rows(reader, n_scores, for_gram)
     # A small problem's Hessians all come from one block, which is converted once.
     cdef bint is_whole = rows <= usual or for_gram and (
@@ -80,6 +101,79 @@ cdef int open_reader(
     return 0
 
 
+cdef bint can_stream(const Reader *reader) noexcept nogil:
+    """Whether the dense part has enough lines, all of one type and needing at most a centre."""
+    cdef const Matrix *X = reader.X
+    cdef const fl_source *panel = X.panels
+    cdef Py_ssize_t fewest = FL_STREAMS * (1 + (reader.in_place and not reader.from_rows)), i
+    if X.dense < fewest or reader.from_rows and (reader.by_column or X.columns > X.dense):
+        return False
+    cdef Py_ssize_t size = 4 if panel.type == FL_FLOAT32 else 8
+    if not (panel.type == FL_FLOAT32 or panel.type == FL_FLOAT64) or (
+        reader.ops.type == FL_FLOAT32 and (size == 8 or X.centre)
+    ):
+        return False
+    for i in range(X.dense if X.centre else 0):
+        if X.scale[i] != 1:
+            return False
+    for i in range(X.n_panels):
+        panel = X.panels + i
+        if panel.type != X.panels.type or panel.swapped_size or (
+            (panel.line_stride if reader.from_rows else panel.item_stride) != size
+            or (<uintptr_t>panel.data | panel.line_stride | panel.item_stride) % size
+        ):
+            return False
+    return True
+
+
+cdef int open_streams(Reader *reader, Scratch *scratch) except -1 nogil:
+    cdef const Matrix *X = reader.X
+    cdef fl_lines *x = &reader.streams
+    cdef Py_ssize_t i, j
+    x.starts = <const char **>reserve(scratch, max(X.dense, 256) * sizeof(char *))
+    x.is_float, x.centre, x.by_line = X.panels.type == FL_FLOAT32, X.centre, reader.by_column
+    x.lines, x.length, x.ahead, reader.in_place, reader.dense.next = 0, X.dense, 0, True, NULL
+    for i in range(X.n_panels if reader.by_column else 0):
+        for j in range(X.panels[i].lines):
+            x.starts[x.lines] = X.panels[i].data + j * X.panels[i].line_stride
+            x.lines += 1
+    return 0
+
+
+cdef void interleave(Reader *reader, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Before these rows are read. An odd run keeps the streams out of each other's cache sets."""
+    if reader.streams.starts and reader.from_rows:
+        reader.origin, reader.run = start, max(((stop - start) // FL_STREAMS - 1) | 1, 0)
+        aim_streams(reader)
+
+
+cdef void aim_streams(Reader *reader) noexcept nogil:
+    cdef const fl_source *panel = reader.X.panels
+    cdef Py_ssize_t r
+    reader.first, reader.streams.ahead = 0, 0
+    for r in range(reader.capacity):
+        reader.streams.starts[r] = <const char *>(
+            <uintptr_t>panel.data + row_at(reader, r) * panel.item_stride
+        )
+    if reader.capacity * reader.X.row_bytes <= NEAR:
+        reader.streams.ahead = reader.capacity // FL_STREAMS * panel.item_stride
+
+
+cdef void read_streams(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """`first` counts the rows that are done. The few that the runs leave come last, in order."""
+    cdef fl_lines *x = &reader.streams
+    cdef Py_ssize_t done = first - reader.origin
+    if reader.run and done == FL_STREAMS * reader.run:
+        reader.run = 0
+        aim_streams(reader)
+    elif reader.run:
+        first, stop = reader.origin + done // FL_STREAMS, FL_STREAMS * reader.run - done
+        stop += first
+    reader.first, reader.rows = first, min(reader.capacity, stop - first)
+    x.offset = first * reader.X.panels.item_stride
+    (&x.length if reader.by_column else &x.lines)[0] = reader.rows
+
+
 cdef void *allocate_lines(Reader *reader, Scratch *scratch, Py_ssize_t lines) except NULL nogil:
     return allocate(scratch, lines * reader.ld * reader.ops.item_size)
 
@@ -90,6 +184,9 @@ cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept
     cdef Py_ssize_t column = 0, i
     cdef char *tile = reader.column_tile + reader.ld * size
     cdef fl_source source
+    if reader.streams.starts:
+        read_streams(reader, first, stop)
+        return
     if reader.first == first and reader.rows == rows:  # A small problem's only block.
         return
     reader.first, reader.rows = first, rows
@@ -123,35 +220,83 @@ cdef void read_block(Reader *reader, Py_ssize_t first, Py_ssize_t stop) noexcept
 
 
 cdef void aim_prefetch(Reader *reader) noexcept nogil:
-    """Points the products at the next block of X, wherever this one is read from."""
+    """Points the products at the next block of X, wherever this one is read from.
+
+    Where that block is one run of memory, each product takes one run of it.
+    """
     cdef const fl_source *panel = reader.X.panels
-    reader.dense.next = panel.data + (reader.first + reader.rows) * panel.item_stride
-    reader.dense.share, reader.unfetched = 256 // reader.products, reader.products
+    cdef fl_matrix *x = &reader.dense
+    cdef Py_ssize_t size = panel.line_stride if reader.from_rows else panel.item_stride
+    x.next = panel.data + (reader.first + reader.rows) * panel.item_stride
+    x.share = 256 * min(max(size, 1), 8) // (reader.products * reader.ops.item_size)
+    reader.unfetched = reader.products
     if not reader.from_rows:
-        reader.dense.next_stride = panel.line_stride
+        x.next_stride = panel.line_stride
+    elif is_one_run(reader):
+        x.next_stride = x.length * size // reader.products
     elif not reader.by_column:
-        reader.dense.next_stride = panel.item_stride
-    elif panel.item_stride == panel.lines * panel.line_stride:  # One run, cut into as many lines.
-        reader.dense.next_stride = reader.rows * panel.line_stride
+        x.next_stride = panel.item_stride
     else:
-        reader.dense.next = NULL
+        x.next = NULL
+
+
+cdef inline bint is_one_run(const Reader *reader) noexcept nogil:
+    cdef const fl_source *panel = reader.X.panels
+    return reader.from_rows and panel.item_stride == panel.lines * panel.line_stride
 
 
 cdef inline void move_prefetch_on(Reader *reader) noexcept nogil:
     cdef fl_matrix *x = &reader.dense
     if x.next:
         reader.unfetched -= 1
-        x.next += x.length * reader.ops.item_size * x.share // 256
+        x.next += x.lines * x.next_stride if is_one_run(reader) else fetched_bytes(reader)
         x.next = x.next if reader.unfetched else NULL
+
+
+cdef inline Py_ssize_t fetched_bytes(const Reader *reader) noexcept nogil:
+    """By one product, for each line."""
+    return reader.dense.length * reader.ops.item_size * reader.dense.share // 256
 
 
 cdef void prefetch_rest(Reader *reader) noexcept nogil:
     """The half of the next block that a second product would have fetched."""
     cdef fl_matrix *x = &reader.dense
-    cdef Py_ssize_t size = x.length * reader.ops.item_size, line, byte
+    cdef Py_ssize_t line, byte
     for line in range(x.lines if reader.X.dense and x.next else 0):
-        for byte from 0 <= byte < size // 2 by 64:
+        for byte from 0 <= byte < fetched_bytes(reader) by 64:
             prefetch(x.next + line * x.next_stride + byte)
+
+
+cdef inline void gather(
+    const Reader *reader, const stored *values, Py_ssize_t step, real *out
+) noexcept nogil:
+    cdef Py_ssize_t run = reader.run * step, group, i
+    for group in range(reader.rows // FL_STREAMS):
+        for i in range(FL_STREAMS):
+            out[group * FL_STREAMS + i] = <real>values[(reader.first + group) * step + i * run]
+
+
+cdef void load_rows(
+    Reader *reader, const double *values, Py_ssize_t step, void *out
+) noexcept nogil:
+    """out[r] = values[step * the block's row r]"""
+    if not reader.run:
+        load_doubles(reader.ops, values + reader.first * step, 1, reader.rows, 0, step, out, 0)
+    elif reader.ops.item_size == 4:
+        gather(reader, <double *>values, step, <float *>out)
+    else:
+        gather(reader, <double *>values, step, <double *>out)
+
+
+cdef void load_labels(Reader *reader, const int32_t *labels, void *out) noexcept nogil:
+    cdef fl_source source
+    if not reader.run:
+        source = fl_source(<char *>(labels + reader.first), FL_INT32, 0, 1, reader.rows, 0, 4)
+        reader.ops.convert(&source, NULL, NULL, False, out, 0)
+    elif reader.ops.item_size == 4:
+        gather(reader, <int32_t *>labels, 1, <float *>out)
+    else:
+        gather(reader, <int32_t *>labels, 1, <double *>out)
 
 
 cdef void load_weights(Reader *reader, const double *weights, void *out) noexcept nogil:
@@ -160,7 +305,7 @@ cdef void load_weights(Reader *reader, const double *weights, void *out) noexcep
     if weights == NULL:
         load_doubles(reader.ops, &one, 1, rows, 0, 0, out, 0)
     else:
-        load_doubles(reader.ops, weights + reader.first, 1, rows, 0, 1, out, 0)
+        load_rows(reader, weights, 1, out)
     if rows < padded(rows):
         memset(<char *>out + rows * size, 0, (padded(rows) - rows) * size)
 
@@ -173,7 +318,7 @@ cdef int pack(
     coef.values, coef.n_scores = values, n_scores
     coef.is_zero = True
     if values != NULL:
-        for i in range(n_scores, (1 + reader.X.columns) * n_scores):
+        for i in range(n_scores, stored_size(reader.X, n_scores, reader.is_rounded)):
             if values[i] != 0:
                 coef.is_zero = False
                 break
@@ -182,6 +327,17 @@ cdef int pack(
         load_doubles(reader.ops, values + n_scores, n_scores, dense, 1, n_scores, coef.packed,
                      padded(dense))
     return 0
+
+
+cdef inline void fill_lines(
+    real *out, const double *values, Py_ssize_t lines, Py_ssize_t length, Py_ssize_t ld
+) noexcept nogil:
+    cdef Py_ssize_t k, r
+    cdef real value
+    for k in range(lines):
+        value = <real>values[k]
+        for r in range(length):
+            out[k * ld + r] = value
 
 
 cdef void write_scores(
@@ -193,10 +349,18 @@ cdef void write_scores(
     cdef Py_ssize_t n_scores = coef.n_scores
     cdef fl_matrix dense = reader.dense
     cdef fl_sum out = fl_sum(scores, reader.ld, False)
-    load_doubles(ops, coef.values, n_scores, padded(reader.rows), 1, 0, scores, reader.ld)
+    if ops.item_size == 4:
+        fill_lines(<float *>scores, coef.values, n_scores, padded(reader.rows), reader.ld)
+    else:
+        fill_lines(<double *>scores, coef.values, n_scores, padded(reader.rows), reader.ld)
     if coef.is_zero:
         return
-    if X.dense:
+    if reader.streams.starts:
+        reader.streams.squared = squared
+        (ops.stream_combine if reader.by_column else ops.stream_dots)(
+            coef.packed, &reader.streams, out
+        )
+    elif X.dense:
         dense.squared = squared
         if reader.by_column:
             ops.combine(n_scores, coef.packed, padded(X.dense), &dense, out)
@@ -205,8 +369,8 @@ cdef void write_scores(
         move_prefetch_on(reader)
     if X.columns > X.dense:
         ops.sparse_scores(
-            &X.sparse, reader.first, reader.rows, squared, coef.values + (1 + X.dense) * n_scores,
-            n_scores, <double *>scores, reader.ld,
+            &X.sparse, reader.first, reader.rows, squared,
+            coef.values + sparse_start(X, n_scores, reader.is_rounded), n_scores, scores, reader.ld,
         )
 
 
@@ -217,8 +381,7 @@ cdef void add_offset(
     cdef const fl_primitives *ops = reader.ops
     cdef Py_ssize_t k
     for k in range(n_scores if offset else 0):
-        load_doubles(ops, offset + reader.first * n_scores + k, 1, reader.rows, 0, n_scores,
-                     reader.scratch_lines, 0)
+        load_rows(reader, offset + k, n_scores, reader.scratch_lines)
         ops.add_scaled(line_at(reader, scores, k), 1, reader.scratch_lines, reader.rows)
 
 
@@ -245,7 +408,10 @@ cdef void add_totals(
         totals.values[0] += ops.dot(reader.column_tile, factors, reader.rows)
     else:
         ops.dots(1, reader.column_tile, 0, &lines, fl_sum(totals.values, 0, True))
-    if X.dense:
+    if reader.streams.starts:
+        reader.streams.squared = squared
+        (ops.stream_dots if reader.by_column else ops.stream_combine)(factors, &reader.streams, out)
+    elif X.dense:
         reader.dense.squared = squared
         if reader.by_column:
             ops.dots(n_scores, factors, reader.ld, &reader.dense, out)
@@ -254,8 +420,8 @@ cdef void add_totals(
         move_prefetch_on(reader)
     if X.columns > X.dense:
         ops.sparse_sums(
-            &X.sparse, reader.first, reader.rows, squared, <const double *>factors, n_scores,
-            reader.ld, totals.values + (1 + X.dense) * n_scores,
+            &X.sparse, reader.first, reader.rows, squared, factors, n_scores, reader.ld,
+            totals.values + sparse_start(X, n_scores, reader.is_rounded),
         )
 
 

@@ -15,8 +15,11 @@ cdef struct Reading:
     Scratch scratch
     Pass work  # For a read of one shard.
     int work_kind  # What `work` was opened for, or 0.
-    Py_ssize_t shards, room  # `room` counts the numbers in `partial`.
+    Py_ssize_t shards, slices, room  # `room` counts the numbers in `partial`.
     double *partial
+    bint is_rounded  # Whether this read has sparse columns in float32. See `stored_size`.
+    const double *theta  # As it was given,
+    Sums *totals  # and where the shards' sums go.
     Query query
     Sums *sums  # One for each shard.
 

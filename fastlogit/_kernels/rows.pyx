@@ -3,16 +3,20 @@
 cimport numpy as cnp
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from .linalg cimport add_scaled
 from .loss cimport NO_MEAT, accumulate, open_pass
-from .memory cimport allocate, allocate_doubles, buffer_of, doubles, open_scratch, release
+from .memory cimport allocate, buffer_of, doubles, open_scratch, release, reserve
 from .pool cimport MAX_THREADS, count_shards, share_out, usable_threads
-from .simd cimport padded
+from .reader cimport ANY_ORDER, FOR_GRAM, sparse_start, stored_size
+from .simd cimport FL_FLOAT32_STRIDE, padded, primitives
 from .sums cimport N_ARRAYS, arrays_of, class_pairs, no_sums
 
 cnp.import_array()
+
+cdef enum:
+    RUN = 2048  # Numbers that stay in the nearest cache.
 
 
 cpdef double pass_time(
@@ -50,7 +54,11 @@ cdef Py_ssize_t array_size(const Reading *reading, int k) noexcept nogil:
         return reading.models
     if k == N_ARRAYS - 2:
         return class_pairs(n_scores) * size * size
-    return size * n_scores * reading.models
+    return stored_size(reading.X, n_scores * reading.models, reading.is_rounded)
+
+
+cdef inline bint in_float32(const Reading *r) noexcept nogil:
+    return r.is_rounded or r.use_float32 and r.X.columns == r.X.dense
 
 
 cdef void clear(const Reading *reading, Sums *sums) noexcept nogil:
@@ -72,8 +80,8 @@ cdef int read_shard(void *argument, Py_ssize_t shard) except -1 nogil:
     clear(r, &sums)
     open_scratch(&scratch)
     try:
-        open_pass(&work, &scratch, r.X, r.y, r.models, stop - start, r.use_float32,
-                  sums.hessian != NULL)
+        open_pass(&work, &scratch, r.X, r.y, r.models, stop - start, in_float32(r),
+                  FOR_GRAM if sums.hessian else ANY_ORDER)
         work.meat = r.meat
         accumulate(&work, r.y, start, stop, r.query, &sums, r.survey)
     finally:
@@ -88,24 +96,81 @@ cdef int add_slice(void *argument, Py_ssize_t part) except -1 nogil:
     cdef Py_ssize_t first, stop, shard
     cdef int k
     for k in range(N_ARRAYS):
-        first = array_size(r, k) * part // r.shards
-        stop = array_size(r, k) * (part + 1) // r.shards
+        first = array_size(r, k) * part // r.slices
+        stop = array_size(r, k) * (part + 1) // r.slices
         for shard in range(1, r.shards if arrays_of(r.sums)[k] else 0):
             add_scaled(arrays_of(r.sums)[k] + first, 1, arrays_of(&r.sums[shard])[k] + first,
                        stop - first)
     return 0
 
 
+cdef int round_slice(void *argument, Py_ssize_t part) except -1 nogil:
+    cdef Reading *r = <Reading *>argument
+    cdef Py_ssize_t lines = r.y.n_scores * r.models, head = (1 + r.X.dense) * lines
+    cdef Py_ssize_t columns = r.X.columns - r.X.dense, stride = FL_FLOAT32_STRIDE(lines), j, k
+    cdef Py_ssize_t first = columns * part // r.slices, stop = columns * (part + 1) // r.slices
+    cdef const double *theta = r.theta + head
+    cdef float *rounded = <float *>(r.query.theta + sparse_start(r.X, lines, True))
+    if not part:  # The padding is zero, so that a test for zeros can read it.
+        memset(<double *>r.query.theta, 0, sparse_start(r.X, lines, True) * sizeof(double))
+        memcpy(<double *>r.query.theta, r.theta, head * sizeof(double))
+        memset(rounded + columns * stride, 0, columns * stride % 2 * sizeof(float))
+    if lines == stride:
+        for j in range(first * lines, stop * lines):
+            rounded[j] = <float>theta[j]
+        return 0
+    for j in range(first, stop):
+        memset(rounded + (j + 1) * stride - 4, 0, 4 * sizeof(float))
+        memset(rounded + (j + 1) * stride - min(stride, 8), 0, 4 * sizeof(float))
+        for k in range(lines):
+            rounded[j * stride + k] = <float>theta[j * lines + k]
+    return 0
+
+
+cdef int add_rounded_slice(void *argument, Py_ssize_t part) except -1 nogil:
+    """Writes one slice of the total of every shard's arrays, in float64."""
+    cdef Reading *r = <Reading *>argument
+    cdef Py_ssize_t lines = r.y.n_scores * r.models, head = (1 + r.X.dense) * lines
+    cdef Py_ssize_t columns = r.X.columns - r.X.dense, stride = FL_FLOAT32_STRIDE(lines)
+    cdef Py_ssize_t start = sparse_start(r.X, lines, True), stop = columns * (part + 1) // r.slices
+    cdef Py_ssize_t run = 1 + RUN // stride, first, n, shard, j, k
+    cdef double *out
+    cdef float *total
+    cdef int a
+    for a in range(N_ARRAYS - 2):
+        out = arrays_of(r.totals)[a]
+        if out and not part:
+            memset(out, 0, head * sizeof(double))
+            for shard in range(r.shards):
+                add_scaled(out, 1, arrays_of(&r.sums[shard])[a], head)
+        for first from columns * part // r.slices <= first < (stop if out else 0) by run:
+            n, total = min(run, stop - first), <float *>(arrays_of(r.sums)[a] + start)
+            total += first * stride
+            for shard in range(1, r.shards):
+                primitives(True).add_scaled(
+                    total, 1, <float *>(arrays_of(&r.sums[shard])[a] + start) + first * stride,
+                    n * stride,
+                )
+            if lines == stride:
+                for k in range(n * lines):
+                    out[head + first * lines + k] = total[k]
+                continue
+            for j in range(n):
+                for k in range(lines):
+                    out[head + (first + j) * lines + k] = total[j * stride + k]
+    return 0
+
+
 cdef int read_whole(Reading *r, Sums *sums) except -1 nogil:
     """A small problem's only block stays converted from one read to the next."""
-    cdef int kind = 1 + 2 * r.use_float32 + (sums.hessian != NULL)
+    cdef int kind = 1 + 2 * in_float32(r) + (sums.hessian != NULL)
     cdef bint is_kept = r.work_kind == kind or (
         r.work_kind == kind + 1 and not sums.hessian and r.work.reader.capacity >= r.stop - r.start
     )
     if not is_kept:
         close_reading(r)
-        open_pass(&r.work, &r.scratch, r.X, r.y, r.models, r.stop - r.start, r.use_float32,
-                  sums.hessian != NULL)
+        open_pass(&r.work, &r.scratch, r.X, r.y, r.models, r.stop - r.start, in_float32(r),
+                  FOR_GRAM if sums.hessian else ANY_ORDER)
         r.work_kind = kind
     clear(r, sums)
     r.work.meat = r.meat
@@ -121,6 +186,9 @@ cdef int read_rows(Reading *r, Query query, Sums *sums) except -1 nogil:
     cdef Sums each[MAX_THREADS]
     cdef double *free
     cdef int k
+    r.is_rounded = r.use_float32 and X.columns > X.dense and not (
+        sums.hessian or sums.losses or query.step or r.survey
+    )
     if sums.hessian:
         time += class_pairs(n_scores) * gram_time(X.dense, X.columns, X.entries_per_row,
                                                   r.use_float32)
@@ -128,27 +196,30 @@ cdef int read_rows(Reading *r, Query query, Sums *sums) except -1 nogil:
         size += padded(array_size(r, k)) if arrays_of(sums)[k] else 0
     # Dense coefficients and their sums are also repacked for each shard.
     r.shards = max(1, min(count_shards(rows * time, size + 2 * X.dense * lines), rows // 32))
-    r.query, r.sums = query, each
-    if r.shards == 1:
+    r.query, r.sums, r.theta, r.totals = query, each, query.theta, sums
+    if r.shards == 1 and not r.is_rounded:
         return read_whole(r, sums)
 
-    if r.room < (r.shards - 1) * size:
+    cdef Py_ssize_t room = (r.shards - 1) * size + r.is_rounded * (size + padded(array_size(r, 0)))
+    if r.room < room:
         close_reading(r)
-        r.partial = allocate_doubles(&r.scratch, (r.shards - 1) * size)
-        r.room = (r.shards - 1) * size
+        r.partial, r.room = <double *>reserve(&r.scratch, room * sizeof(double)), room
     if not r.threads:
         with gil:
             r.threads = usable_threads(None)
-    free = r.partial
+    free, r.slices = r.partial, count_shards(size * r.shards, 0)
     for shard in range(r.shards):
         each[shard] = sums[0]
-        for k in range(N_ARRAYS if shard else 0):
+        for k in range(N_ARRAYS if shard or r.is_rounded else 0):
             if arrays_of(sums)[k]:
                 arrays_of(&each[shard])[k], free = free, free + padded(array_size(r, k))
+    if r.is_rounded:
+        r.query.theta = free
+        share_out(round_slice, r, r.slices, r.threads)
     share_out(read_shard, r, r.shards, r.threads)
-    share_out(add_slice, r, r.shards, r.threads if count_shards(size * r.shards, 0) > 1 else 1)
-    sums[0] = each[0]
-    for shard in range(1, r.shards):
+    share_out(add_rounded_slice if r.is_rounded else add_slice, r, r.slices, r.threads)
+    sums.loss = sums.divergence = sums.movement = 0
+    for shard in range(r.shards):
         sums.loss += each[shard].loss
         sums.divergence += each[shard].divergence
         sums.movement = max(sums.movement, each[shard].movement)

@@ -8,6 +8,7 @@ from .loss cimport Pass, load_response, open_pass
 from .memory cimport Scratch, allocate, allocate_doubles, buffer_of, doubles, open_scratch, release
 from .pool cimport account
 from .reader cimport (
+    FOR_GRAM,
     Reader,
     add_offset,
     allocate_lines,
@@ -48,7 +49,7 @@ def dense_products(
     open_scratch(&scratch)
     try:
         with nogil:
-            open_pass(&work, &scratch, X, &rows.response, 1, stop - start, False, True)
+            open_pass(&work, &scratch, X, &rows.response, 1, stop - start, False, FOR_GRAM)
             pack(&work.coef, reader, &scratch, point, 1)
             scaled = <double *>allocate_lines(reader, &scratch, dense)
             h = <double *>work.blocks.curvature

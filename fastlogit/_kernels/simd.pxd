@@ -1,7 +1,8 @@
 # src_c/primitives.h documents these.
 cdef extern from "primitives.h" nogil:
-    enum: FL_PAD, FL_BUNDLE_LOOKAHEAD, FL_MAX_INSTRUCTION_SETS
+    enum: FL_PAD, FL_STREAMS, FL_BUNDLE_LOOKAHEAD, FL_MAX_INSTRUCTION_SETS
     Py_ssize_t FL_GRAM_LINES(Py_ssize_t)
+    Py_ssize_t FL_FLOAT32_STRIDE(Py_ssize_t)
 
     ctypedef enum fl_type:
         FL_BOOL, FL_INT8, FL_INT16, FL_INT32, FL_INT64, FL_UINT8, FL_UINT16, FL_UINT32
@@ -25,6 +26,14 @@ cdef extern from "primitives.h" nogil:
         int squared
         const char *next
         Py_ssize_t next_stride, share
+
+    ctypedef struct fl_lines:
+        const char **starts
+        Py_ssize_t lines, length, offset
+        int is_float, squared
+        const double *centre
+        int by_line
+        Py_ssize_t ahead
 
     ctypedef struct fl_sum:
         void *data
@@ -60,11 +69,13 @@ cdef extern from "primitives.h" nogil:
         void (*add_scaled)(void *, double, const void *, Py_ssize_t) nogil
         void (*dots)(Py_ssize_t, const void *, Py_ssize_t, const fl_matrix *, fl_sum) nogil
         void (*combine)(Py_ssize_t, const void *, Py_ssize_t, const fl_matrix *, fl_sum) nogil
+        void (*stream_dots)(const void *, const fl_lines *, fl_sum) nogil
+        void (*stream_combine)(const void *, const fl_lines *, fl_sum) nogil
         void (*gram)(const void *, const fl_matrix *, void *, fl_sum) nogil
-        void (*sparse_scores)(const fl_sparse *, Py_ssize_t, Py_ssize_t, int, const double *,
-                              Py_ssize_t, double *, Py_ssize_t) nogil
-        void (*sparse_sums)(const fl_sparse *, Py_ssize_t, Py_ssize_t, int, const double *,
-                            Py_ssize_t, Py_ssize_t, double *) nogil
+        void (*sparse_scores)(const fl_sparse *, Py_ssize_t, Py_ssize_t, int, const void *,
+                              Py_ssize_t, void *, Py_ssize_t) nogil
+        void (*sparse_sums)(const fl_sparse *, Py_ssize_t, Py_ssize_t, int, const void *,
+                            Py_ssize_t, Py_ssize_t, void *) nogil
         void (*sparse_gram)(const fl_sparse *, Py_ssize_t, Py_ssize_t, const double *, double *,
                             Py_ssize_t) nogil
         void (*bundle_product)(const fl_sparse *, Py_ssize_t, Py_ssize_t, int, const void *,
@@ -83,6 +94,7 @@ cdef extern from "primitives.h" nogil:
         const fl_primitives *float64
 
     int fl_supported(fl_instruction_set *)
+    void prefetch "__builtin_prefetch"(const void *)
 
 
 cdef const fl_primitives *primitives(bint use_float32) noexcept nogil

@@ -134,6 +134,11 @@ cdef bint find_transform(
                     moderate[0] = False
                 needed |= centre[column] != 0 or scale[column] != 1
                 column += 1
+    size = 0
+    for i in range(probes if X.sparse.values else 0):
+        for j in range(row_start(&X.sparse, rows[i]), row_start(&X.sparse, rows[i] + 1)):
+            size = max(size, fabs(value_at(&X.sparse, j)))
+    moderate[0] &= not (size > 1e10 or 0 < size < 1e-8)
     return needed
 
 

@@ -13,11 +13,14 @@ from .._data.matrices import refuse_values
 from .._data.schema import Schema
 from .._data.targets import all_shares, class_totals
 from .._kernels.gram import gram
+from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce, shard_rows
 from .._kernels.rows import Rows
 from .._kernels.sampling import draw, expected_draws
 from .costs import Shape
 from .evaluation import Evaluation, Request, Result, Sketch, Structure
+
+THREADED = 50_000  # Entries of X, from which its reads are likely to be shared out.
 
 
 class Batch(Rows):
@@ -40,9 +43,11 @@ class Batch(Rows):
         super().__init__(design, n_scores, labels, shares, weights, offset)
         if weights is not None:
             is_moderate &= bool(1e-8 * len(weights) < class_weights.sum() < 1e8 * len(weights))
+        if threads is None and design.n_rows * (design.n_dense + design.entries_per_row) > THREADED:
+            threads = default_threads()  # Once, and not for each read.
         self.class_weights, self.threads, self.is_moderate = class_weights, threads, is_moderate
         self.has_offset = offset is not None
-        self.is_float32 = is_moderate and design.is_float32
+        self.is_float32 = is_moderate and design.gains_by_float32(n_scores)
         self.shape = Shape(
             design.n_rows,
             design.n_columns,

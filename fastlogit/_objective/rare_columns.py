@@ -58,7 +58,9 @@ def merge_rare_columns(objective: Objective) -> Merged | None:
     design, merge = _merged(data, kept, lone)
     kept, lone = np.append(0, 1 + kept), 1 + lone
     narrower = Objective(
-        data.changed(design=design), penalty.select(np.append(kept, lone[: merge.shape[0]]))
+        data.changed(design=design),
+        penalty.select(np.append(kept, lone[: merge.shape[0]])),
+        objective.use_float32,
     )
     narrower.n_passes = objective.n_passes + 2
     return Merged(narrower, shape.n_features, kept, lone, merge)

@@ -75,9 +75,9 @@ class Planner:
         if last is not None or self.method in ("gd", "newton-cg"):
             return last or (Nesterov if self.method == "gd" else Newton)(penalty)
         # Each pair costs two sweeps over two vectors; together they may cost half a pass.
-        pairs = shape.pass_time(objective.use_float32) / (2 * shape.n_params)
-        pairs = max(pairs, 4) * (1 + (shape.n_params < 300_000))
-        return LBFGS(penalty, int(max(min(pairs, 24) / (5 if objective.is_bundled else 1), 4)))
+        pairs = shape.pass_time(objective.use_float32) / (tuning.PAIR_COST * shape.n_params)
+        pairs /= 5 if objective.is_bundled else 1
+        return LBFGS(penalty, int(min(max(pairs, tuning.FEWEST_PAIRS), 24)))
 
     def review(self) -> None:
         solver, prices, passes = self.solver, self.prices, self.objective.n_passes

@@ -15,6 +15,7 @@ from .._objective.objective import Objective
 from .._objective.rare_columns import merge_rare_columns
 from .control import Control, Separation, Solution
 from .driver import Run, solve_plainly
+from .dual import ascend, suits_dual_ascent
 from .plans import COLUMNS, DIAGONAL, SHARED, WHOLE, Prices, is_small
 from .row_start import start_in_row_space
 from .sample_start import fit_sample, start_without_reading
@@ -28,6 +29,12 @@ def solve(objective: Objective, start: np.ndarray | None, control: Control) -> S
     shape = objective.shape
     if control.method == "auto" and is_small(shape):
         return solve_all_columns(objective, start, control)
+    # Along a path, the last point's optimum saves less than dual ascent does.
+    if (start is None or objective.warm) and suits_dual_ascent(objective, control):
+        if (solution := ascend(objective, control)).status != "stalled":
+            return solution
+        if start is None and np.isfinite(solution.theta).all():
+            start = objective.penalty.project(solution.theta)
     if control.method == "newton":
         other = '"lbfgs" or "newton-cg", which never form' if objective.penalty.is_smooth else None
         require_memory(

@@ -24,6 +24,8 @@ static double at(const array *x, ptrdiff_t i, ptrdiff_t j) {
     return is_wide() ? x->wide[i][j] : x->narrow[i][j];
 }
 
+static double item_at(const array *x, ptrdiff_t i) { return at(x, i / LD, i % LD); }
+
 static void put(array *x, ptrdiff_t i, ptrdiff_t j, double value) {
     if (is_wide()) x->wide[i][j] = value;
     else x->narrow[i][j] = (float)value;
@@ -98,6 +100,31 @@ static void check_products(ptrdiff_t m, ptrdiff_t lines, ptrdiff_t n) {
     }
 }
 
+/* The lines are rows of `b`, or of a float32 copy, from their second item. */
+static void check_streams(ptrdiff_t lines, ptrdiff_t n, int is_float, int centring) {
+    static float narrow[LD][LD];
+    const char *starts[LD];
+    double centre[LD];
+    EACH(i, LD) EACH(j, LD) narrow[i][j] = (float)at(&b, i, j);
+    EACH(i, LD) starts[i] = is_float ? (char *)narrow[i] : (char *)b.wide[i], centre[i] = drand48();
+    EACH(squared, 2) EACH(combining, 2) {
+        EACH(j, LD) out.wide[0][j] = 1;
+        fl_lines x = {starts, lines, n, is_float ? 4 : 8, is_float, squared,
+                      centring ? centre : NULL, centring == 2, 64};
+        (combining ? ops->stream_combine : ops->stream_dots)(&a, &x, (fl_sum){&out, LD, 1});
+        EACH(j, LD) {
+            double sum = 1;
+            if (j < (combining ? n : lines)) EACH(k, combining ? lines : n) {
+                ptrdiff_t line = combining ? k : j, place = combining ? j : k;
+                double item = is_float ? narrow[line][1 + place] : b.wide[line][1 + place];
+                if (centring) item -= centre[centring == 2 ? line : place];
+                sum += at(&a, 0, k) * item * (squared ? item : 1);
+            }
+            EXPECT(out.wide[0][j], sum);
+        }
+    }
+}
+
 static void check_gram(ptrdiff_t m, ptrdiff_t n) {
     EACH(i, m) EACH(j, m) out.wide[i][j] = 1;
     fl_matrix x = {.data = &b, .lines = m, .length = n, .ld = LD};
@@ -112,29 +139,33 @@ static void check_gram(ptrdiff_t m, ptrdiff_t n) {
 /* Rows 1 to n of a matrix with three entries in each, as CSR or as categorical codes. */
 static void check_sparse(ptrdiff_t classes, ptrdiff_t n, int is_csr, int squared) {
     enum { COLUMNS = 11 };
-    double values[3 * LD], dense[LD][COLUMNS] = {{0}}, coef[COLUMNS * LD] = {0};
-    double sums[COLUMNS * LD] = {0};
+    double values[3 * LD], dense[LD][COLUMNS] = {{0}};
+    static array coef, sums;
+    ptrdiff_t stride = is_wide() ? classes : FL_FLOAT32_STRIDE(classes);
     int32_t starts[LD], indices[3 * LD];
     EACH(e, 3 * LD) {
         starts[e / 3] = e / 3 * 3, indices[e] = e * 4 % COLUMNS, values[e] = is_csr ? drand48() : 1;
         dense[e / 3][indices[e]] = squared ? values[e] * values[e] : values[e];
     }
-    EACH(i, COLUMNS * classes) coef[i] = drand48();
+    EACH(i, COLUMNS * stride) {
+        put(&coef, i / LD, i % LD, i % stride < classes ? drand48() : 0);
+        put(&sums, i / LD, i % LD, 0);
+    }
     fl_sparse x = {is_csr ? starts : NULL, indices, is_csr ? values : NULL, 0, 0, 1, 3};
     out = before;
-    ops->sparse_scores(&x, 1, n, squared, coef, classes, *out.wide, LD);
-    ops->sparse_sums(&x, 1, n, squared, *a.wide, classes, LD, sums);
+    ops->sparse_scores(&x, 1, n, squared, &coef, classes, &out, LD);
+    ops->sparse_sums(&x, 1, n, squared, &a, classes, LD, &sums);
     EACH(k, classes) EACH(r, n) {
         double sum = at(&before, k, r);
-        EACH(j, COLUMNS) sum += dense[1 + r][j] * coef[j * classes + k];
+        EACH(j, COLUMNS) sum += dense[1 + r][j] * item_at(&coef, j * stride + k);
         EXPECT(at(&out, k, r), sum);
     }
     EACH(k, classes) EACH(j, COLUMNS) {
         double sum = 0;
         EACH(r, n) sum += dense[1 + r][j] * at(&a, k, r);
-        EXPECT(sums[j * classes + k], sum);
+        EXPECT(item_at(&sums, j * stride + k), sum);
     }
-    if (squared) return;
+    if (squared || !is_wide()) return;
     out = before;
     ops->sparse_gram(&x, 1, n, *w.wide, *out.wide, LD);
     EACH(j, COLUMNS) EACH(i, j + 1) {
@@ -158,9 +189,9 @@ static void check_bundle(ptrdiff_t n, int squared) {
         double sum = 0;
         for (ptrdiff_t e = starts[1 + r]; e < starts[2 + r]; e++) {
             ptrdiff_t item = indices[e] * width + k;
-            sum += values[e] * (squared ? values[e] : 1) * at(&a, item / LD, item % LD);
+            sum += values[e] * (squared ? values[e] : 1) * item_at(&a, item);
         }
-        EXPECT(at(&out, (r * width + k) / LD, (r * width + k) % LD), sum);
+        EXPECT(item_at(&out, r * width + k), sum);
     }
 }
 
@@ -185,7 +216,8 @@ static void check_link(ptrdiff_t classes, ptrdiff_t n, int has_shares) {
     double movement = ops->apply_score_hessian(&block, INFINITY, &out).movement;
     if (classes > 1) ops->cross_curvature(&block, 0, classes - 1, &spare);
     EACH(r, n) {
-        double total = log_sum_exp(classes, r, classes == 1), weight = at(&w, 0, r), mean = 0, p[LD];
+        double total = log_sum_exp(classes, r, classes == 1), weight = at(&w, 0, r), mean = 0;
+        double p[LD];
         EACH(k, classes) p[k] = exp(at(&a, k, r) - total), mean += p[k] * at(&b, k, r);
         sum += weight * total;
         EACH(k, classes) {
@@ -209,8 +241,8 @@ static void check_map(ptrdiff_t n) {
         out = before;
         ops->map(function, &spare, n, &out);
         EACH(j, LD) {
-            double x = at(&spare, 0, j), odds = x / (1 - x);
-            double e = exp(x), all[] = {1 / (1 + 1 / e), -log1p(1 / e), log1p(e), log(odds), odds, e};
+            double x = at(&spare, 0, j), odds = x / (1 - x), e = exp(x);
+            double all[] = {1 / (1 + 1 / e), -log1p(1 / e), log1p(e), log(odds), odds, e};
             EXPECT(at(&out, 0, j), j < n ? all[function] : at(&before, 0, j));
         }
     }
@@ -248,7 +280,9 @@ static void check_table(const char *name, const fl_primitives *table) {
             check_loading(m, n), check_gram(m, n), check_normalisers(m, n);
             check_products(m, sizes[(i + j) % SIZES], n);
             EACH(has_shares, 2) check_link(m, n, has_shares);
-            if (is_wide()) EACH(is_csr, 2) EACH(squared, 2) check_sparse(m, n, is_csr, squared);
+            EACH(is_csr, 2) EACH(squared, 2) check_sparse(m, n, is_csr, squared);
+            EACH(centring, is_wide() ? 3 : 1) EACH(is_double, 1 + is_wide())
+                check_streams(m, n, !is_double, centring);
         }
     }
     printf("%s float%d: %ld checks and %ld failures so far\n", name, is_wide() ? 64 : 32, checks,

@@ -189,14 +189,15 @@ def test_short_random_panels_reach_the_infimum(seed, metric):
 def test_l2_proportions_threads_and_tests():
     table = panel(5, 30_000, 1000, 40)
     one, two = (
-        fastlogit.fit("y ~ x + kind | worker + firm", table, l2=50, threads=k) for k in (1, 2)
+        fastlogit.fit("y ~ x + kind | worker + firm", table, l2=50, tol=1e-12, threads=k)
+        for k in (1, 2)
     )
     l2 = {"x": 50, "kind": 50}
     dummies = fastlogit.fit(
         "y ~ x + kind + C(worker) + C(firm)", informative(table, ["worker"]), l2=l2, tol=1e-12
     )
     assert (one.coef == two.coef).all()
-    assert_allclose(one.coef, dummies.coef[:, :4], atol=1e-4)
+    assert_allclose(one.coef, dummies.coef[:, :4], atol=1e-5)
     cells = table.groupby(["worker", "kind"], as_index=False).y.agg(["mean", "size"])
     small, large = (fastlogit.fit(f"y ~ {own} | worker", table) for own in ("1", "kind"))
     assert_allclose(

@@ -58,6 +58,14 @@ def test_inputs_of_many_blocks(dtype, order, shape):
     assert_equals_reference(kernel_arguments(*shape, dtype=dtype, order=order))
 
 
+@each_float
+@each_order
+@pytest.mark.parametrize("columns", [8, 17, 40, 300])
+def test_rows_that_are_read_in_eight_streams(dtype, order, columns):
+    for rows in [255, 256, 263, 264, 1031, 2048, 5003]:
+        assert_equals_reference(kernel_arguments(rows, columns, dtype=dtype, order=order))
+
+
 def unaligned(array):
     view = np.zeros(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
     view[...] = array
