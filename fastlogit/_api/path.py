@@ -14,6 +14,7 @@ from .._core import tuning
 from .._core.penalty import Penalty
 from .._data.arrays import as_numbers
 from .._data.memory import require_memory
+from .._kernels.linalg import inner
 from .._objective.batch import Batch
 from .._objective.objective import Objective, WarmStart
 from .._results.model import Model
@@ -28,6 +29,7 @@ from .progress import progress_bar
 from .reporting import advising_on_missing, report
 
 PATH_DIALECT = Dialect("Give every column a strength and a penalty factor above zero", False)
+WIDE = 2000  # Features.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -233,7 +235,7 @@ class PenaltyPath:
         sets = WorkingSets(whole, solve_all_columns) if has_sets else None
 
         def start_after(run: Sequence[Solution]) -> np.ndarray | None:
-            past = [solution.theta for solution in [*(fit.solution for fit in fits[-2:]), *run]]
+            past = [solution.theta for solution in [*(fit.solution for fit in fits[-3:]), *run]]
             return _start(self.unit, values, len(fits) + len(run), past, turns)
 
         while len(fits) < len(values):
@@ -260,19 +262,29 @@ class PenaltyPath:
 def _start(
     penalty: Penalty, strengths: list[float], index: int, past: list[np.ndarray], guide: Any
 ) -> np.ndarray | None:
-    """For a point of a path, from the one or two before it."""
+    """For a point of a path, from those before it."""
     if not past:
         return penalty.project(guide[index]) if guide else None
+    # Under L1 nothing leaves zero, so a wide path has few features that can move.
+    is_all = penalty.is_smooth or penalty.n_scores > 1 or len(past[-1]) < WIDE
+    moving = slice(None) if is_all else np.flatnonzero(past[-1].ravel() != 0)
+    now = past[-1][moving]
     if guide:
-        change = guide[index] - guide[index - 1]
+        change = guide[index][moving] - guide[index - 1][moving]
     else:
         first, middle, last = strengths[max(index - 2, 0)], strengths[index - 1], strengths[index]
         if len(past) < 2 or not (
             last > middle / 2 and abs(first * last - middle**2) < middle**2 / 100
         ):
             return past[-1]
-        change = past[-1] - past[-2]
-    moved = past[-1] + change
-    if not penalty.is_smooth:  # Under L1 nothing leaves zero or passes through it.
-        moved *= (past[-1] != 0 if penalty.is_grouped else moved * past[-1] > 0) | (penalty.l1 == 0)
-    return penalty.project(moved)
+        change = now - past[-2][moving]
+        if len(past) > 2:
+            # Near separation θ goes as log(strength), and near a finite optimum as the strength.
+            before = past[-2][moving] - past[-3][moving]
+            change *= min(max(inner(change, before) / (inner(before, before) or 1), last / middle), 1)
+    moved = now + change
+    if not penalty.is_smooth:  # Nor does anything pass through zero.
+        moved *= (now != 0 if penalty.is_grouped else moved * now > 0) | (penalty.l1[moving] == 0)
+    start = np.zeros(penalty.shape)
+    start[moving] = moved
+    return penalty.project(start)

@@ -1,13 +1,12 @@
 from libc.stdint cimport uint8_t
 
-from .metric cimport Dense, Metric
+from .metric cimport Dense, Scaled
 
 
-cdef class Diagonal(Metric):
+cdef class Diagonal(Scaled):
     cdef Dense border
     cdef double *means
-    cdef double *inverses  # Of the centred diagonal.
-    cdef double *own  # The same, but zero for what is held or in the border.
+    cdef double *own  # As `inverses`, which are centred, but zero for what is held or in the border.
     cdef double *boosts  # The weight of each run's rank-one term, by class.
     cdef const Py_ssize_t[:, ::1] runs
     cdef double *totals  # (BANDS, scores): each band of features' Σ mean · solution.

@@ -48,7 +48,7 @@ def exclusive_runs(const cnp.npy_intp[::1] neighbours not None):
     return np.array(runs, np.intp).reshape(-1, 2)
 
 
-cdef class Diagonal(Metric):
+cdef class Diagonal(Scaled):
     """From `first` = Σ h x and `second` = Σ h x².
 
     `border` is the exact block of a few features, the intercept among them, which then stands in

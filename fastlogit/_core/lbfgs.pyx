@@ -9,8 +9,6 @@ from .evaluator cimport Evaluator
 from .metric cimport Metric
 from .penalty cimport Penalty
 
-from . import tuning
-
 cdef enum:
     MAX_PAIRS = 32
     MAX_LINES = 2 * MAX_PAIRS + 2
@@ -24,14 +22,6 @@ cdef struct Sweep:
     const double *old_g
     double *products  # For each shard: every line with g, and then the last two with old_g.
     double weights[MAX_LINES]
-
-cdef struct Pairs:
-    # Inner products of the steps s, the gradient's changes y, u = M⁻¹y and the gradient g.
-    double sg[MAX_PAIRS]
-    double ug[MAX_PAIRS]
-    double sy[MAX_PAIRS][MAX_PAIRS]
-    double uy[MAX_PAIRS][MAX_PAIRS]
-    double shares[MAX_PAIRS]  # Of the pair before, that each has lost.
 
 
 cdef int multiply_shard(void *argument, Py_ssize_t shard) except -1 nogil:
@@ -71,8 +61,7 @@ cdef class LBFGS(Direction):
     """
 
     cdef Sweep sweep
-    cdef Py_ssize_t capacity, quadratic_steps
-    cdef double quadratic_fall, most_shared
+    cdef Py_ssize_t capacity
     cdef public double scale  # Of M⁻¹. It outlives the pairs, and so a change of M.
     cdef double along[MAX_LINES]  # Each line times the last gradient.
     cdef double sy[MAX_PAIRS][MAX_PAIRS]  # s_i·y_j, where i is no newer than j.
@@ -82,7 +71,6 @@ cdef class LBFGS(Direction):
         super().__init__(penalty)
         cdef Sweep *sweep = &self.sweep
         self.capacity, self.scale = min(max(capacity, 1), MAX_PAIRS), 1
-        self.quadratic_fall, self.most_shared = tuning.QUADRATIC_FALL, tuning.MOST_SHARED
         sweep.size, sweep.shards = self.n, count_shards(0.2 * self.capacity * self.n, 2000)
         sweep.products = self.vector(sweep.shards * (MAX_LINES + 2))
         sweep.lines[0] = self.step
@@ -124,65 +112,28 @@ cdef class LBFGS(Direction):
             then[i] = now[i]
         return is_curved
 
-    cdef void conjugate(self, Py_ssize_t count, Pairs *pairs) noexcept nogil:
-        """Takes from each pair its part along the one before, where the objective is quadratic.
-
-        BFGS then keeps both, as it would after an exact line search, and so matches conjugate
-        gradients with steps of unit length (Vlček and Lukšan, 2013).
-        """
-        cdef Py_ssize_t i, j
-        cdef double share
-        for i in range(count):
-            pairs.sg[i] = self.along[2 * i + 1]
-            pairs.ug[i] = self.along[2 * i + 2] - self.along[2 * i]
-            for j in range(count):
-                pairs.sy[i][j], pairs.uy[i][j] = self.sy[min(i, j)][max(i, j)], self.uy[i][j]
-        pairs.shares[0] = 0
-        for i in range(1, count):
-            share = pairs.sy[i - 1][i] / pairs.sy[i - 1][i - 1]
-            if not (
-                i > count - self.quadratic_steps
-                and share * pairs.sy[i - 1][i] < self.most_shared * pairs.sy[i][i]
-            ):
-                share = 0
-            pairs.shares[i] = share
-            pairs.sg[i] -= share * pairs.sg[i - 1]
-            pairs.ug[i] -= share * pairs.ug[i - 1]
-            for j in range(count if share else 0):
-                pairs.sy[i][j] -= share * pairs.sy[i - 1][j]
-                pairs.uy[i][j] -= share * pairs.uy[i - 1][j]
-            for j in range(count if share else 0):
-                pairs.sy[j][i] -= share * pairs.sy[j][i - 1]
-                pairs.uy[j][i] -= share * pairs.uy[j][i - 1]
-
-    cdef double two_loops(self, Py_ssize_t count, double *weights) noexcept nogil:
+    cdef double two_loops(self, Py_ssize_t pairs, double *weights) noexcept nogil:
         """The direction's weights on the lines. Returns the scale of M⁻¹."""
         cdef double alpha[MAX_PAIRS]
-        cdef Pairs pairs
-        self.conjugate(count, &pairs)
-        cdef double total, scale = pairs.sy[count - 1][count - 1] / pairs.uy[count - 1][count - 1]
+        cdef double total, scale = self.sy[pairs - 1][pairs - 1] / self.uy[pairs - 1][pairs - 1]
         cdef Py_ssize_t i, j
-        for i in range(count - 1, -1, -1):
-            total = pairs.sg[i]
-            for j in range(i + 1, count):
-                total -= alpha[j] * pairs.sy[i][j]
-            alpha[i] = total / pairs.sy[i][i]
-        for i in range(count):
-            total = pairs.ug[i]
-            for j in range(count):
-                total -= alpha[j] * pairs.uy[i][j]
+        for i in range(pairs - 1, -1, -1):
+            total = self.along[2 * i + 1]
+            for j in range(i + 1, pairs):
+                total -= alpha[j] * self.sy[i][j]
+            alpha[i] = total / self.sy[i][i]
+        weights[0] = 0
+        for i in range(pairs):
+            total = self.along[2 * i + 2] - self.along[2 * i]
+            for j in range(pairs):
+                total -= alpha[j] * self.uy[i][j]
             total *= scale
             for j in range(i):
-                total -= weights[2 * j + 1] * pairs.sy[j][i]
-            weights[2 * i + 1] = total / pairs.sy[i][i] - alpha[i]
-        for i in range(count - 1, 0, -1):  # Back to the pairs that are stored.
-            alpha[i - 1] -= pairs.shares[i] * alpha[i]
-            weights[2 * i - 1] -= pairs.shares[i] * weights[2 * i + 1]
-        weights[0] = 0
-        for i in range(count):
+                total -= weights[2 * j + 1] * self.sy[j][i]
             weights[2 * i] -= scale * alpha[i]
+            weights[2 * i + 1] = total / self.sy[i][i] - alpha[i]
             weights[2 * i + 2] = scale * alpha[i]
-        weights[2 * count] -= scale
+        weights[2 * pairs] -= scale
         return scale
 
     cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
@@ -194,9 +145,6 @@ cdef class LBFGS(Direction):
                 self.step[i] *= at.length
             if sweep.count > 2 * self.capacity:
                 self.forget(1)
-            self.quadratic_steps += 1
-            if at.previous.value > at.point.value * (1 + self.quadratic_fall):
-                self.quadratic_steps = 0
         sweep.count = sweep.count + 2 if at.previous else 1
         sweep.g, sweep.old_g = at.point.gradient, at.previous.gradient if at.previous else NULL
         metric.solve(sweep.g, sweep.lines[sweep.count - 1])

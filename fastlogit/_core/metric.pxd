@@ -19,6 +19,10 @@ cdef class Metric(Buffers):
     ) except -1 nogil
 
 
+cdef class Scaled(Metric):
+    cdef double *inverses  # Of each coefficient's own curvature.
+
+
 cdef class Coordinates(Metric):
     cdef double *diagonal
     cdef Py_ssize_t n_free  # Negative while there is no factor.

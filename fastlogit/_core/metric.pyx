@@ -57,6 +57,10 @@ cdef class Metric(Buffers):
         return out
 
 
+cdef class Scaled(Metric):
+    """A metric that tells how far each coefficient would move alone."""
+
+
 cdef class Coordinates(Metric):
     """A metric that can follow a step d as it is built, one coefficient at a time."""
 

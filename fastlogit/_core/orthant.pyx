@@ -8,10 +8,9 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from .._kernels.linalg cimport add_scaled, dot
-from .diagonal cimport Diagonal
 from .directions cimport Direction, Position
 from .evaluator cimport Evaluator
-from .metric cimport Metric
+from .metric cimport Metric, Scaled
 from .penalty cimport Penalty, Terms, least_slope
 
 cdef double REACH = 0.15  # The share of its own step within which an edge holds a coefficient.
@@ -105,7 +104,7 @@ cdef class Orthant(Direction):
         cdef double *step = self.step
         cdef Py_ssize_t n = self.n, i
         self.count = self.count if at.previous else 0
-        self.find_region(at, (<Diagonal>metric).inverses)
+        self.find_region(at, (<Scaled>metric).inverses)
         if at.previous:
             self.remember(at)
         metric.hold(self.held)

@@ -168,7 +168,8 @@ cdef class Penalty:
 
     def group_norms(self, values):
         """For each feature, the largest of its `values` over its L1."""
-        return abs(values).max(axis=1) / self.l1[:, 0]
+        sizes = abs(values)  # NumPy is slow to reduce rows of one item.
+        return (sizes.max(axis=1) if sizes.shape[1] > 1 else sizes[:, 0]) / self.l1[:, 0]
 
     def pin(self, where):
         pinned = np.zeros(self.shape, bool) if self.pinned is None else self.pinned.copy()

@@ -154,7 +154,7 @@ cdef class Proximal(Direction):
             position[blocker], metric.n_free = corners[blocker], -1
             memcpy(direction, downhill, count * sizeof(double))
             add_scaled(downhill, -fraction, direction, count)
-            delete_row(metric.factor, count, blocker)
+            delete_row(metric.factor, count, count, blocker)
             account(20.0 * count * count)
         for a in range(count):
             i = metric.free[a]

@@ -19,7 +19,7 @@ from .certificate cimport duality_gap
 from .diagonal cimport Diagonal
 from .directions cimport Position
 from .line_search cimport ACCEPT, GIVE_UP, Verdict, judge, open_line
-from .metric cimport Coordinates
+from .metric cimport Coordinates, Scaled
 from .penalty cimport is_pinned, is_unpenalised
 
 from . import tuning
@@ -116,7 +116,7 @@ cdef class Solver(Buffers):
         free(self.records)
 
     def use(self, Metric metric not None, Direction direction not None):
-        kind = {Proximal: Coordinates, Orthant: Diagonal}.get(type(direction))
+        kind = {Proximal: Coordinates, Orthant: Scaled}.get(type(direction))
         if self.penalty.is_grouped:
             kind = (Dense, Diagonal) if isinstance(direction, Grouped) else None
         if metric.penalty is not self.penalty or direction.penalty is not self.penalty or (

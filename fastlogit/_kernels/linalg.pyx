@@ -132,14 +132,14 @@ cdef void invert(const double *U, Py_ssize_t n, double *root) noexcept nogil:
             line[j] *= U[i * n + i]
 
 
-cdef void delete_row(double *U, Py_ssize_t n, Py_ssize_t row) noexcept nogil:
+cdef void delete_row(double *U, Py_ssize_t ld, Py_ssize_t n, Py_ssize_t row) noexcept nogil:
     """Makes U the factor of the matrix without that row and column, by Givens rotations."""
-    cdef double *lost = U + row * n
+    cdef double *lost = U + row * ld
     cdef double *line
     cdef double inverse, cosine, sine, kept
     cdef Py_ssize_t i, j
     for i in range(row + 1, n):
-        line = U + i * n
+        line = U + i * ld
         if lost[i] and line[i]:
             inverse = 1 / hypot(1 / line[i], lost[i])
             cosine, sine, line[i] = inverse / line[i], inverse * lost[i], inverse

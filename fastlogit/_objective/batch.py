@@ -21,6 +21,7 @@ from .costs import Shape
 from .evaluation import Evaluation, Request, Result, Sketch, Structure
 
 THREADED = 50_000  # Entries of X, from which its reads are likely to be shared out.
+NARROW = 128
 
 
 class Batch(Rows):
@@ -193,7 +194,9 @@ class Batch(Rows):
     def block_hessian(self, theta: np.ndarray | None, features: np.ndarray) -> np.ndarray:
         """The triangles of some features, given in rising order, at `theta` or else at zero."""
         shape, first = self.shape, int(features[0] > 0)
-        if 4 * len(features) > 3 * shape.n_features:
+        # Copying a narrow table's columns takes longer than all their products do.
+        is_narrow = shape.dense == shape.columns < NARROW and len(features) > 8
+        if is_narrow or 4 * len(features) > 3 * shape.n_features:
             whole = self.hessian(
                 np.zeros((shape.n_features, self.n_scores)) if theta is None else theta
             )

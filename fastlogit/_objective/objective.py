@@ -28,6 +28,8 @@ class WarmStart:
     factors: Any = None
     needs_columns: bool = False
     runs: np.ndarray | None = None
+    sliding: Any = None
+    sliding_budget: float = 0.0  # What a new one may cost.
 
 
 class Reading(NamedTuple):
@@ -106,10 +108,14 @@ def _neighbours(batch: Batch) -> np.ndarray:
 
 
 def evaluate_together(
-    batches: list[Batch], thetas: list[np.ndarray], use_float32: bool, threads: int | None
+    batches: list[Batch], thetas: list[np.ndarray] | None, use_float32: bool, threads: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(losses, gradients) of batches that have the same design, in one read of it."""
-    theta = np.stack(thetas, axis=1)
+    """(losses, gradients) of batches that have the same design, in one read of it.
+
+    Without `thetas`, the scores are the offsets.
+    """
+    shape = batches[0].shape.n_features, len(batches), batches[0].n_scores
+    theta = np.zeros(shape) if thetas is None else np.stack(thetas, axis=1)
     gradients, losses = np.empty(theta.shape), np.empty(len(batches))
     read_together(batches, threads, use_float32, theta, gradients, losses)
     return losses, np.ascontiguousarray(gradients.swapaxes(0, 1))

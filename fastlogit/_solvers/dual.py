@@ -28,7 +28,7 @@ def suits_dual_ascent(objective: Objective, control: Control) -> bool:
     if shape.dense or shape.columns < fewest or control.polish or control.rough:
         return False
     pinned = penalty.pinned
-    return (
+    return bool(
         isinstance(data, Batch)
         and control.method == "auto"
         and control.max_iter > WINDOW

@@ -61,7 +61,10 @@ class Planner:
         self.time_before, self.value_at_build = self.time_spent + plan.time, solver.value
         self.built_at, self.first_iteration = self.objective.n_passes, solver.n_iter
         self.iteration = prices.iteration + prices.upkeep(plan.structure)
-        solver.review_at = self.built_at + max(plan.time / 1.5, 4 * CALL) / self.iteration
+        solver.review_at = self.built_at + self._passes_in(plan.time / 1.5)
+
+    def _passes_in(self, wait: float) -> float:
+        return max(wait, tuning.REVIEW_CALLS * CALL) / self.iteration
 
     def _direction(self) -> Direction:
         objective, last = self.objective, self.solver.direction
@@ -96,7 +99,7 @@ class Planner:
             )
         else:
             plan = self._upgrade(budget)
-            solver.review_at = passes + max(spent / 8, 4 * CALL) / self.iteration
+            solver.review_at = passes + self._passes_in(tuning.REVIEW_SHARE * spent)
         # A copy by columns is exact already, so a dear Hessian would add nothing to it.
         if plan is None or (
             self.plan.structure == COLUMNS

@@ -21,6 +21,7 @@ from .._objective.objective import Objective, WarmStart
 from .._objective.row_space import RowSpace
 from .factors import find_factors, may_have_factors
 from .metrics import NO_RUNS, Blocks, Factored, ThroughRows, levelled
+from .sliding import slide
 from .plans import (
     COLUMNS,
     DIAGONAL,
@@ -213,6 +214,10 @@ class Sketcher:
     def _diagonal(self, sums: Evaluation, solver: Solver, budget: float) -> Metric:
         objective, warm = self.objective, self.warm
         shape, penalty = objective.shape, objective.penalty
+        if warm.sliding_budget and (
+            sliding := slide(objective, warm, solver.theta, sums.diagonal[0].sum())
+        ):
+            return sliding
         if warm.runs is None:
             is_dense = shape.dense == shape.columns
             warm.runs = NO_RUNS if is_dense else exclusive_runs(objective.neighbours())

@@ -21,6 +21,7 @@ from .._objective.costs import CALL
 from .._objective.objective import NonFiniteError, Objective, WarmStart, evaluate_together
 from .control import Control, Solution, Solve
 from .plans import WHOLE, Prices
+from .sliding import note_passes
 
 MAX_ROUGH_ROUNDS = 30
 CUT_OFF = ("max_iter", "stopped")
@@ -168,7 +169,10 @@ class WorkingSets:
             self._copy(np.flatnonzero(chosen))
 
     def _copy(self, features: np.ndarray) -> None:
-        self.features, self.warm = features, WarmStart(needs_columns=self.warm.needs_columns)
+        self.features = features
+        self.warm = WarmStart(
+            needs_columns=self.warm.needs_columns, sliding_budget=self.warm.sliding_budget
+        )
         self.part = self.data.restricted(None, features)
 
     def _solve(self, penalty: Penalty, start: np.ndarray | None, control: Control) -> Solution:
@@ -183,6 +187,8 @@ class WorkingSets:
         solution = self.solve_set(
             part, None if start is None else start[features], control.narrowed(widen)
         )
+        if self.solved:
+            note_passes(part, self.warm)
         return solution.widened(widen)._replace(
             aliased=tuple(features[list(solution.aliased)].tolist())
         )
@@ -194,8 +200,7 @@ class WorkingSets:
         offset = 0 if data.offset is None else data.offset
         batches = [data.changed(offset=part + offset) for part in np.hsplit(scores, len(solutions))]
         self.objective.n_passes += 1
-        zeros = [np.zeros(self.objective.penalty.shape)] * len(batches)
-        return evaluate_together(batches, zeros, False, data.threads)[1]
+        return evaluate_together(batches, None, False, data.threads)[1]
 
     def _check(
         self, penalties: Sequence[Penalty], solutions: list[Solution], gradients: np.ndarray

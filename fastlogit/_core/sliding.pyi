@@ -1,0 +1,6 @@
+from .metric import Dense, Metric
+from .penalty import Penalty
+
+class Sliding(Metric):
+    def __init__(self, whole: Dense) -> None: ...
+    def serve(self, penalty: Penalty, scale: float) -> Sliding: ...
