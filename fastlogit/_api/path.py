@@ -281,7 +281,9 @@ def _start(
         if len(past) > 2:
             # Near separation θ goes as log(strength), and near a finite optimum as the strength.
             before = past[-2][moving] - past[-3][moving]
-            change *= min(max(inner(change, before) / (inner(before, before) or 1), last / middle), 1)
+            change *= min(
+                max(inner(change, before) / (inner(before, before) or 1), last / middle), 1
+            )
     moved = now + change
     if not penalty.is_smooth:  # Nor does anything pass through zero.
         moved *= (now != 0 if penalty.is_grouped else moved * now > 0) | (penalty.l1[moving] == 0)

@@ -20,7 +20,7 @@ cdef class Sliding(Scaled):
     """
 
     cdef Dense whole
-    cdef Py_ssize_t n, ld, count, dead
+    cdef Py_ssize_t n, count, dead
     cdef Py_ssize_t *members  # The coefficient behind each row, or -1.
     cdef Py_ssize_t *rows  # The other way round.
     cdef double *factor
@@ -56,13 +56,13 @@ cdef class Sliding(Scaled):
         for i in range(self.n):
             entering += self.rows[i] < 0 and self.is_free(held, i)
             leaving += self.rows[i] >= 0 and not self.is_free(held, i)
-        if self.count + entering > self.ld or (
+        if self.count + entering > self.n or (
             entering + leaving + self.dead / 2 > MOST_CHANGED * self.count
         ):
             return self.renew(held)
         for i in range(self.n):
             if self.rows[i] >= 0 and not self.is_free(held, i):
-                delete_row(self.factor, self.ld, self.count, self.rows[i])
+                delete_row(self.factor, self.n, self.count, self.rows[i])
                 self.members[self.rows[i]], self.rows[i], self.dead = -1, -1, self.dead + 1
         for i in range(self.n):
             if self.rows[i] < 0 and self.is_free(held, i):
@@ -75,28 +75,29 @@ cdef class Sliding(Scaled):
     cdef int renew(self, const uint8_t *held) except -1 nogil:
         cdef Py_ssize_t count = 0, i, j
         cdef double *factor = self.factor
+        cdef const double *matrix = self.whole.matrix
         for i in range(self.n):
             self.rows[i], self.members[count] = count if self.is_free(held, i) else -1, i
             count += self.rows[i] >= 0
         for i in range(count):
             memset(factor + i * count, 0, i * sizeof(double))
             for j in range(i, count):
-                factor[i * count + j] = self.whole.matrix[self.members[i] * self.n + self.members[j]]
+                factor[i * count + j] = matrix[self.members[i] * self.n + self.members[j]]
         factorise(factor, count, True, NULL)
-        self.count, self.dead, self.ld = count, 0, self.n
+        self.count, self.dead = count, 0
         for i in range(count - 1, 0, -1):  # Room for more columns.
-            memmove(factor + i * self.ld + i, factor + i * count + i, (count - i) * sizeof(double))
+            memmove(factor + i * self.n + i, factor + i * count + i, (count - i) * sizeof(double))
         return 0
 
     cdef void append(self, Py_ssize_t i) noexcept nogil:
         cdef const double *line = self.whole.matrix + i * self.n
         cdef Py_ssize_t count = self.count, row
         self.pack(line)
-        substitute(self.factor, self.ld, count, self.packed)
+        substitute(self.factor, self.n, count, self.packed)
         for row in range(count):
-            self.factor[row * self.ld + count] = self.packed[row]
+            self.factor[row * self.n + count] = self.packed[row]
         cdef double pivot = line[i] - dot(self.packed, self.packed, count)
-        self.factor[count * self.ld + count] = 1 / sqrt(max(pivot, DAMPING * line[i]))
+        self.factor[count * self.n + count] = 1 / sqrt(max(pivot, DAMPING * line[i]))
         self.members[count], self.rows[i], self.count = i, count, count + 1
 
     cdef inline void pack(self, const double *vector) noexcept nogil:
@@ -107,8 +108,8 @@ cdef class Sliding(Scaled):
     cdef int solve(self, const double *vector, double *out) except -1 nogil:
         cdef Py_ssize_t i
         self.pack(vector)
-        substitute(self.factor, self.ld, self.count, self.packed)
-        back_substitute(self.factor, self.ld, self.count, self.packed)
+        substitute(self.factor, self.n, self.count, self.packed)
+        back_substitute(self.factor, self.n, self.count, self.packed)
         for i in range(self.n):
             out[i] = self.packed[self.rows[i]] / self.scale if self.rows[i] >= 0 else 0
         self.penalty.centre_classes(out)

@@ -26,9 +26,12 @@ class UndecidedError(ArithmeticError):
 
 
 def find_separation(
-    data: Data, penalty: Penalty, theta: np.ndarray, level: float, is_thorough: bool
+    data: Data, penalty: Penalty, theta: np.ndarray, level: float, max_pairs: float
 ) -> np.ndarray | None:
-    """A separating direction. If `is_thorough` and `level` ≥ the gap, None is a proof too."""
+    """A separating direction. If `level` ≥ the gap and `max_pairs` > 0, None is a proof too.
+
+    A linear program's time grows as the square of its pairs, so with more it is left undecided.
+    """
     free, relative = _gauge_fixed(penalty, theta)
     ties, signs = data.map(as_ties, theta, level), _open_sides(penalty)
     whole = space = null_space(ties, free)
@@ -45,7 +48,7 @@ def find_separation(
                 return guess
             break
         space = null_space(ties, space.support & (signs * guess >= 0))
-    return _by_programming(data, theta, level, whole, signs) if is_thorough else None
+    return _by_programming(data, theta, level, whole, signs, max_pairs) if max_pairs else None
 
 
 def _gauge_fixed(penalty: Penalty, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -73,7 +76,12 @@ def _separates(data: Data, direction: np.ndarray) -> bool:
 
 
 def _by_programming(
-    data: Data, theta: np.ndarray, level: float, space: NullSpace, signs: np.ndarray
+    data: Data,
+    theta: np.ndarray,
+    level: float,
+    space: NullSpace,
+    signs: np.ndarray,
+    max_pairs: float,
 ) -> np.ndarray | None:
     from scipy import sparse
 
@@ -81,7 +89,10 @@ def _by_programming(
     if basis is None:
         basis, level = sparse.eye_array(theta.size, format="csr")[space.support.ravel()], np.inf
     pairs = sparse.vstack(data.reduce(pair_rows, theta, level), format="csr")
-    weights, is_gained = _most_positive(_cleaned(pairs, basis.T), _sides(signs, basis))
+    pairs = _cleaned(pairs, basis.T)
+    if np.count_nonzero(np.diff(pairs.indptr)) > max_pairs:
+        raise UndecidedError
+    weights, is_gained = _most_positive(pairs, _sides(signs, basis))
     if not is_gained.any():
         return None
     direction = _cleaned(sparse.csr_array(weights[None]), basis).toarray().reshape(theta.shape)

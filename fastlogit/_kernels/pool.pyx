@@ -55,7 +55,7 @@ cdef extern from * nogil:
     #define read_shared(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
     #define write_shared(p, value) __atomic_store_n(p, value, __ATOMIC_SEQ_CST)
     static __thread void *current_job;
-    static __thread double unchecked_flops;
+    static __thread double unchecked_flops, shared_seconds;
     """
     intptr_t read_shared(intptr_t *)
     void write_shared(intptr_t *, intptr_t)
@@ -65,7 +65,7 @@ cdef extern from * nogil:
     void nap()
     double now()  # In seconds.
     void *current_job  # The outermost one that this thread works for.
-    double unchecked_flops
+    double unchecked_flops, shared_seconds
 
 cdef double LINGER = 5e-4  # Seconds, which outlast the work between two passes.
 cdef double FLOPS_BETWEEN_CHECKS = 1e9  # A fraction of a second.
@@ -209,9 +209,10 @@ cdef int check_while_waiting(void *unused, Py_ssize_t index) except -1 nogil:
 
 cdef int share_out(Task task, void *argument, Py_ssize_t count, int threads) except -1 nogil:
     """Runs task(argument, i) for each i < count. The calling thread takes the first."""
+    global shared_seconds
     cdef Job job
     cdef int number, asked
-    cdef double until
+    cdef double start, until
     memset(&job, 0, sizeof(Job))
     job.task, job.argument, job.count, job.next, job.seats = task, argument, count, 1, threads - 1
     job.root = <Job *>current_job if current_job else &job
@@ -219,7 +220,7 @@ cdef int share_out(Task task, void *argument, Py_ssize_t count, int threads) exc
         for number in range(count):
             task(argument, number)
         return 0
-    asked = enlist(&job)
+    start, asked = now(), enlist(&job)
     work(&job, 0)
     for number in range(MAX_THREADS):  # Those that have not come yet are no longer needed.
         if not read_shared(&job.helpers) or read_shared(&workers[number].post) == UNBORN:
@@ -233,7 +234,13 @@ cdef int share_out(Task task, void *argument, Py_ssize_t count, int threads) exc
         elif (<UncheckedTask><void *>check_while_waiting)(NULL, 0) < 0:
             keep_error(&job)
     add_shared(&job.root.seats, asked)
+    shared_seconds += now() - start if job.root == &job else 0
     return raise_error(&job) if job.has_failed else 0
+
+
+def shared_time():
+    """The seconds for which this thread's work has been shared out. The rest of it was serial."""
+    return shared_seconds
 
 
 cdef int raise_error(Job *job) except -1 with gil:

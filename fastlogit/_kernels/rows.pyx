@@ -195,7 +195,8 @@ cdef int read_rows(Reading *r, Query query, Sums *sums) except -1 nogil:
     for k in range(N_ARRAYS):
         size += padded(array_size(r, k)) if arrays_of(sums)[k] else 0
     # Dense coefficients and their sums are also repacked for each shard.
-    r.shards = max(1, min(count_shards(rows * time, size + 2 * X.dense * lines), rows // 32))
+    r.shards = count_shards(rows * time, size / (2 if sums.hessian else 1) + 2 * X.dense * lines)
+    r.shards = max(1, min(r.shards, rows // 32))
     r.query, r.sums, r.theta, r.totals = query, each, query.theta, sums
     if r.shards == 1 and not r.is_rounded:
         return read_whole(r, sums)

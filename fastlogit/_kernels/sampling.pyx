@@ -1,5 +1,7 @@
 """Draws rows with unequal chances, reproducibly."""
 
+from functools import partial
+
 import numpy as np
 
 cimport numpy as cnp
@@ -7,13 +9,20 @@ from libc.stdint cimport int32_t, uint32_t
 
 from .memory cimport buffer_of, doubles
 
+from .pool import map_reduce, shard_rows
+
 cnp.import_array()
 
 cdef uint32_t GOLDEN = 2654435769  # 2³² / φ. Its multiples spread evenly, with no short period.
 
 
-def expected_draws(cnp.ndarray importance not None, float rate):
+def expected_draws(importance, rate, threads):
     """(Σ min(1, rate · importance), the part of that sum that is not capped)."""
+    parts = [importance[start:stop] for start, stop in shard_rows(len(importance), len(importance))]
+    return map_reduce(partial(_expect, rate), parts, threads).tolist()
+
+
+def _expect(float rate, cnp.ndarray importance not None):
     cdef Py_ssize_t n = len(importance), i, lane
     cdef const float *values = <const float *>buffer_of(importance, cnp.NPY_FLOAT32, n)
     cdef float chance
@@ -25,27 +34,33 @@ def expected_draws(cnp.ndarray importance not None, float rate):
             capped += chance >= 1
             uncapped[lane] += chance if chance < 1 else 0
     total = sum([uncapped[lane] for lane in range(8)])
-    return capped + total, total
+    return np.array([capped + total, total])
 
 
-def draw(Py_ssize_t n, cnp.ndarray rates not None, labels, importance, uint32_t seed):
+def draw(n, rates, labels, importance, seed, threads):
     """Row i with chance min(1, rates[labels[i]] · importance[i]). Returns (rows, 1 / chance)."""
-    cdef Py_ssize_t n_rates = len(rates), capacity = 0, count = 0, i = 0
+    part = partial(_draw_range, n, rates, labels, importance, seed)
+    parts = map_reduce(part, shard_rows(n, n), threads)
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts)))
+
+
+def _draw_range(Py_ssize_t n, cnp.ndarray rates not None, labels, importance, uint32_t seed, ends):
+    cdef Py_ssize_t n_rates = len(rates), capacity = 0, count = 0, i = ends[0], stop = ends[1]
     cdef const double *rate = doubles(rates, n_rates)
     cdef const int32_t *group = <const int32_t *>buffer_of(labels, cnp.NPY_INT32, n)
     cdef const float *share = <const float *>buffer_of(importance, cnp.NPY_FLOAT32, n)
-    cdef uint32_t level = seed * <uint32_t>2246822519, k
+    cdef uint32_t level = seed * <uint32_t>2246822519 + <uint32_t>i * GOLDEN, k
     cdef double chance
     cdef cnp.npy_intp *chosen
     cdef double *weight
     rows, weights = np.empty(0, np.intp), np.empty(0)
-    while i < n and n_rates:
+    while i < stop and n_rates:
         capacity = min(n, 32768 + 4 * capacity)
         rows = np.concatenate((rows, np.empty(capacity - count, np.intp)))
         weights = np.concatenate((weights, np.empty(capacity - count)))
         chosen, weight = <cnp.npy_intp *>cnp.PyArray_DATA(rows), doubles(weights, capacity)
         with nogil:
-            while i < n and count < capacity:
+            while i < stop and count < capacity:
                 k = group[i] if group else 0
                 chance = rate[k if k < n_rates else 0] * (share[i] if share else 1)
                 level += GOLDEN
@@ -53,4 +68,4 @@ def draw(Py_ssize_t n, cnp.ndarray rates not None, labels, importance, uint32_t 
                     chosen[count], weight[count] = i, 1 / min(chance, 1)
                     count += 1
                 i += 1
-    return rows[:count], weights[:count]
+    return [(rows[:count], weights[:count])]

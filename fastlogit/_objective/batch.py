@@ -15,13 +15,16 @@ from .._data.targets import all_shares, class_totals
 from .._kernels.gram import gram
 from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce, shard_rows
+from .._kernels.predict import Output
 from .._kernels.rows import Rows
 from .._kernels.sampling import draw, expected_draws
 from .costs import Shape
 from .evaluation import Evaluation, Request, Result, Sketch, Structure
 
 THREADED = 50_000  # Entries of X, from which its reads are likely to be shared out.
-NARROW = 128
+NARROW = 128  # Dense columns.
+MANY_CLASSES = 24
+NEGLIGIBLE = 1e-140  # Products of smaller probabilities would be subnormal, and slow.
 
 
 class Batch(Rows):
@@ -150,7 +153,7 @@ class Batch(Rows):
         if self.weights is not None:
             mean = totals.sum() / n
             importance, rates = (self.weights / mean).astype(np.float32), rates * mean
-        return draw(n, rates, self.labels, importance, rows)
+        return draw(n, rates, self.labels, importance, rows, self.threads)
 
     def evaluate(
         self, theta: np.ndarray, step: np.ndarray | None, request: Request, use_float32: bool
@@ -171,17 +174,20 @@ class Batch(Rows):
         norms, importance = np.empty(n), np.zeros((blocks, n), np.float32)
         result = self._read(theta, step, request, use_float32, survey=(norm, norms, importance))
         if sketch.structure == Structure.WHOLE:
-            sample = self.take(*_draw_important(importance[0], sketch))
+            sample = self.take(*_draw_important(importance[0], sketch, self.threads))
             result.hessian = sample.hessian(theta, sketch.use_float32)
             return result
 
-        def block(line: np.ndarray) -> list[np.ndarray]:
-            rows, factors = _draw_important(line, sketch)
-            weights = line[rows] / norms[rows] * factors
-            design = self.design if len(rows) == n else self.design.take(rows, self.threads)
-            return [weighted_gram(design, weights, sketch.use_float32, self.threads)]
+        hessian = result.hessian = np.empty((blocks, *[self.shape.n_features] * 2))
 
-        result.hessian = np.array(map_reduce(block, list(importance), self.threads))
+        def fill(k: int) -> int:
+            rows, factors = _draw_important(importance[k], sketch, self.threads)
+            weights = importance[k, rows] / norms[rows] * factors
+            design = self.design if len(rows) == n else self.design.take(rows, self.threads)
+            hessian[k] = weighted_gram(design, weights, sketch.use_float32, self.threads)
+            return 0
+
+        map_reduce(fill, range(blocks), self.threads)
         return result
 
     def diagonal(self, theta: np.ndarray, use_float32: bool) -> Any:
@@ -194,6 +200,9 @@ class Batch(Rows):
     def block_hessian(self, theta: np.ndarray | None, features: np.ndarray) -> np.ndarray:
         """The triangles of some features, given in rising order, at `theta` or else at zero."""
         shape, first = self.shape, int(features[0] > 0)
+        if theta is not None and len(features) == 1 and not first and self.n_scores > MANY_CLASSES:
+            chunks = list(self.design.chunks(self.n_scores))
+            return map_reduce(lambda rows: self.take(rows)._intercepts(theta), chunks, self.threads)
         # Copying a narrow table's columns takes longer than all their products do.
         is_narrow = shape.dense == shape.columns < NARROW and len(features) > 8
         if is_narrow or 4 * len(features) > 3 * shape.n_features:
@@ -207,6 +216,15 @@ class Batch(Rows):
         parts = [self] if len(chunks) < 2 or shape.dense < 8 else map(self.take, chunks)
         total: Any = sum(part.restricted(theta, features).hessian(zero) for part in parts)
         return np.ascontiguousarray(total[:, first:, first:])
+
+    def _intercepts(self, theta: np.ndarray) -> np.ndarray:
+        """Their triangle, as one Gram matrix of the probabilities. Each of its rows sums to 0."""
+        chances = self.design.apply(theta, Output.PROBABILITIES, self.offset, self.threads)[0]
+        chances[chances < NEGLIGIBLE] = 0
+        products = weighted_gram(Design(len(chances), (chances,)), self.weights, False, 1)
+        products = np.triu(products[1:, 1:], 1)
+        block = np.diag(products.sum(axis=0) + products.sum(axis=1)) - products
+        return block[np.triu_indices(self.n_scores)].reshape(-1, 1, 1)
 
     def _read(
         self,
@@ -231,18 +249,20 @@ class Batch(Rows):
         return Evaluation(*scalars, total, first, diagonal, pairs)
 
 
-def _draw_important(importance: np.ndarray, sketch: Sketch) -> tuple[np.ndarray, np.ndarray]:
+def _draw_important(
+    importance: np.ndarray, sketch: Sketch, threads: int | None
+) -> tuple[np.ndarray, np.ndarray]:
     """Rows with chances in proportion to their importance, and the inverses of those chances."""
     n = len(importance)
     wanted, rate = sketch.fraction * n, 1e300
     if wanted < n and (total := float(importance.sum())) > 0:
         rate = wanted / total
         for _ in range(8):  # A row is drawn at most once, so an outlier's excess is shared out.
-            expected, uncapped = expected_draws(importance, min(rate, 1e37))
+            expected, uncapped = expected_draws(importance, min(rate, 1e37), threads)
             if expected > 0.85 * wanted or uncapped == 0:
                 break
             rate *= 1 + (wanted - expected) / uncapped
-    return draw(n, np.array([rate]), None, importance, sketch.seed)
+    return draw(n, np.array([rate]), None, importance, sketch.seed, threads)
 
 
 def weighted_gram(

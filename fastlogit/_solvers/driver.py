@@ -18,6 +18,7 @@ from .proofs import Proofs
 
 STATUSES = {Status.CONVERGED: "converged", Status.MAX_ITER: "max_iter", Status.STALLED: "stalled"}
 SUSPECT_PAIRS = 100  # Estimates: the weight · probability under which a pair may be separated.
+PAIRS_AT_A_GLANCE = 5000
 RELAXED_ITERATIONS = 20
 ROUNDING = 1e-14  # Of the difference of two objectives.
 UNDERFLOW = 1e-250  # The loss's sums may leave out a smaller probability.
@@ -86,10 +87,12 @@ class Run:
                 if control.callback and control.callback(iteration, solver.theta):
                     return self._solution("stopped")
             elif event == Event.SUSPECT:
-                self.suspicions += 1
-                if (
-                    found := self._separation(SUSPECT_PAIRS * solver.estimate, self.suspicions > 1)
-                ) is not None:
+                # Going on narrows the suspects, for less than a large linear program would cost.
+                max_pairs, self.suspicions = (
+                    PAIRS_AT_A_GLANCE * self.suspicions,
+                    self.suspicions + 1,
+                )
+                if found := self._separation(SUSPECT_PAIRS * solver.estimate, max_pairs):
                     return found
             elif event == Event.PROOF:
                 self.proofs.prove()
@@ -105,7 +108,7 @@ class Run:
         if not solver.may_separate or solver.excludes_separation or status == "max_iter":
             return self._solution(status)
         level = 2 * solver.gap if status == "converged" else SUSPECT_PAIRS * solver.estimate
-        return self._separation(level, True) or self._solution(
+        return self._separation(level, math.inf) or self._solution(
             "stalled" if self.is_undecided else status
         )
 
@@ -134,13 +137,13 @@ class Run:
         solver.gap = solver.divergence = gap
         return True
 
-    def _separation(self, level: float, is_thorough: bool) -> Solution | None:
+    def _separation(self, level: float, max_pairs: float) -> Solution | None:
         objective, solver, self.is_undecided = self.objective, self.solver, False
         rounding = 1e-12 * solver.value + UNDERFLOW * objective.data.class_weights.sum()
         level = max(level if level < math.inf else 0.0, rounding)
         try:
             found = find_separation(
-                objective.data, objective.penalty, solver.theta, level, is_thorough
+                objective.data, objective.penalty, solver.theta, level, max_pairs
             )
         except UndecidedError:
             found, self.is_undecided = None, True

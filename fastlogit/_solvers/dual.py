@@ -25,12 +25,13 @@ WINDOW = 3  # Epochs over which the rate is judged.
 def suits_dual_ascent(objective: Objective, control: Control) -> bool:
     data, penalty, shape = objective.data, objective.penalty, objective.shape
     fewest = shape.rows * max(tuning.DUAL_WIDTH * shape.entries / shape.n_scores, 0.5)
-    if shape.dense or shape.columns < fewest or control.polish or control.rough:
+    if shape.dense or shape.columns < fewest or control.rough:
         return False
     pinned = penalty.pinned
     return bool(
         isinstance(data, Batch)
         and control.method == "auto"
+        and not (control.polish and shape.n_scores == 1)
         and control.max_iter > WINDOW
         and data.is_moderate
         and not data.has_offset
@@ -43,7 +44,8 @@ def suits_dual_ascent(objective: Objective, control: Control) -> bool:
 
 def ascend(objective: Objective, control: Control) -> Solution:
     """Where it crawls, as on badly scaled columns, it stalls early and leaves only a start."""
-    penalty, tol = objective.penalty, max(control.tol, FLOAT32_TOLERANCE)
+    penalty, is_start = objective.penalty, control.polish or control.tol < FLOAT32_TOLERANCE
+    tol = FLOAT32_TOLERANCE if is_start else control.tol
     data: Any = objective.data
     intercepts = null_start(objective.loss, penalty.select([0]))[0]
     ascent = DualAscent(data, penalty.l2[1, 0], intercepts if penalty.pinned is None else None)
@@ -53,8 +55,7 @@ def ascend(objective: Objective, control: Control) -> Solution:
         recent = moves[-1 - WINDOW :]
         rate, goal = (recent[-1] / recent[0]) ** (1 / (len(recent) - 1)), tol * ascent.penalty
         if moves[-1] * rate <= lead * goal:
-            solution = _judge(objective, ascent, control.tol)
-            if solution.gap <= tol * solution.value:
+            if is_start or (solution := _judge(objective, ascent, tol)).status == "converged":
                 break
             lead /= 2
         elif len(moves) > WINDOW and not moves[-1] * min(rate, 1) ** tuning.DUAL_EPOCHS <= goal:

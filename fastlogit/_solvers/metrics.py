@@ -10,13 +10,14 @@ from .._core.diagonal import Diagonal
 from .._core.metric import Metric
 from .._core.penalty import Penalty
 from .._kernels.linalg import cholesky, cholesky_solve, multiply, multiply_transposed
-from .._kernels.pool import map_reduce
+from .._kernels.pool import map_reduce, shard_rows
 from .._objective.evaluation import Evaluation
 from .._objective.row_space import RowSpace
 from .factors import Factors
 
 NO_RUNS = np.empty((0, 2), np.intp)
 NEGLIGIBLE = 0.1  # A row's curvature, beside that of L2.
+SHARING_CLASSES = 6
 MOST_STIFFNESS = 1e10  # Woodbury's identity loses as many digits as curvature outweighs L2 by.
 
 
@@ -87,6 +88,7 @@ class Blocks(Metric):
     ) -> None:
         super().__init__(penalty)
         self.factors, self.scales, self.movable = sums.hessian, 1.0, penalty.is_movable()
+        self.threads = threads
         curvatures, pinned = self.factors[:, 0, 0].copy(), ~self.movable
         if len(self.factors) == 1:
             shares = np.maximum(sums.diagonal[0] / (sums.diagonal[0].sum() or 1), 1e-12)
@@ -111,7 +113,16 @@ class Blocks(Metric):
 
     def apply(self, gradient: np.ndarray) -> np.ndarray:
         by_class = np.multiply(gradient.T, self.scales, order="C")
-        cholesky_solve(self.factors, by_class)
+
+        def solve(classes: tuple[int, int]) -> int:
+            part = slice(*classes)
+            cholesky_solve(self.factors[part if len(self.factors) > 1 else 0], by_class[part])
+            return 0
+
+        # A shared factor is read once for all of a task's classes, so it gets few tasks.
+        align = 1 if len(self.factors) > 1 else SHARING_CLASSES
+        shards = shard_rows(len(by_class), by_class.size * by_class.shape[1] / 4, align=align)
+        map_reduce(solve, shards, self.threads)
         return np.multiply(by_class.T, self.movable, order="C")
 
 

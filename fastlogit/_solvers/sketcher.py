@@ -21,7 +21,6 @@ from .._objective.objective import Objective, WarmStart
 from .._objective.row_space import RowSpace
 from .factors import find_factors, may_have_factors
 from .metrics import NO_RUNS, Blocks, Factored, ThroughRows, levelled
-from .sliding import slide
 from .plans import (
     COLUMNS,
     DIAGONAL,
@@ -32,6 +31,7 @@ from .plans import (
     Prices,
     sketches_in_float32,
 )
+from .sliding import slide
 
 
 class KnownHessian(NamedTuple):

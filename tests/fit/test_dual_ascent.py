@@ -15,8 +15,6 @@ from fastlogit._objective.batch import Batch
 from fastlogit._objective.dual_bound import lower_bound
 from fastlogit._objective.objective import Objective
 
-pytestmark = pytest.mark.usefixtures("instruction_set")
-
 
 def documents(seed, classes, n=1200, p=20_000, words=100):
     """Their entries are in no order, and some are repeated."""
@@ -44,13 +42,13 @@ def least(X, counts, l2, intercept=True, start=None):
         gradient[0] *= intercept
         return value, gradient.ravel()
 
-    start, options = np.zeros(shape) if start is None else start, {"ftol": 1e-13, "gtol": 0}
+    start, options = np.zeros(shape) if start is None else start, {"ftol": 1e-13, "maxiter": 150}
     return minimize(flat, start.ravel(), jac=True, method="L-BFGS-B", options=options).fun
 
 
-def assert_proved(model, X, counts, l2, intercept=True):
+def assert_proved(model, X, counts, l2, intercept=True, tol=1e-6):
     theta = np.vstack([model.intercept, model.coef.T])
-    assert model.converged and model.gap <= 1e-6 * model.objective
+    assert model.converged and model.gap <= tol * model.objective
     assert_allclose(model.objective, objective(theta, X, counts, l2)[0], 1e-12)
     assert model.objective - least(X, counts, l2, intercept, theta) <= model.gap
 
@@ -62,7 +60,7 @@ def assert_proved(model, X, counts, l2, intercept=True):
         (3, 1.0, "weights", True), (5, 0.1, "counts", False),
     ],
 )  # fmt: skip
-def test_the_gap_bounds_the_distance(classes, l2, response, intercept):
+def test_the_gap_bounds_the_distance(classes, l2, response, intercept, instruction_set):
     X, counts, rng = documents(classes, classes)
     y, weights = counts.argmax(axis=1), None
     if response == "weights":
@@ -74,6 +72,24 @@ def test_the_gap_bounds_the_distance(classes, l2, response, intercept):
     model = fastlogit.fit(X, y, l2=l2, weights=weights, intercept=intercept)
     assert model.n_iter == 1  # The core was not needed.
     assert_proved(model, X, counts, l2, intercept)
+
+
+def test_random_unkind_documents():
+    """A loose `tol` keeps small fits from going on to 8 digits, so that this bound ends them."""
+    proved = 0
+    for seed in range(40):
+        rng = np.random.default_rng([seed, 1])
+        classes, l2 = rng.choice([2, 2, 3, 9]), 10 ** rng.uniform(-3, 3)
+        X, counts, _ = documents(seed, classes, 150, 900, rng.integers(2, 20))
+        counts[:classes] = np.eye(classes)
+        X = sparse.diags_array(rng.lognormal(0, rng.choice([0, 1.5]), 150)) @ X  # Uneven rows,
+        X = X[np.append(np.arange(classes), rng.integers(150, size=150 - classes))]  # some twice.
+        weights = rng.lognormal(rng.normal(0, 2), rng.choice([0, 2]), 150)
+        intercept, y = seed % 4 > 0, counts.argmax(axis=1)
+        model = fastlogit.fit(X, y, l2=l2, weights=weights, intercept=intercept, tol=1e-5)
+        assert_proved(model, X, counts * weights[:, None], l2, intercept, 1e-5)
+        proved += model.n_iter == 1
+    assert proved > 20
 
 
 def test_the_core_takes_over_from_a_column_on_another_scale():

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from oracles import draw, objective_of
-from scipy import sparse
+from scipy import optimize, sparse
 
 import fastlogit
 from fastlogit import reference
@@ -68,7 +68,14 @@ def test_a_separated_baseline_is_found(n, classes, rows):
 
 
 @pytest.mark.parametrize(("seed", "classes", "rows"), [(2, 2, 5), (4, 3, 1), (6, 2, 40)])
-def test_a_step_that_was_blind_to_separated_rows_does_not_end_the_fit(seed, classes, rows):
+def test_a_step_that_was_blind_to_separated_rows_does_not_end_the_fit(
+    seed, classes, rows, monkeypatch
+):
+    def small_program(costs, *arguments, solve=optimize.linprog, **options):
+        assert len(costs) < 50_000  # One on all the rows would take minutes.
+        return solve(costs, *arguments, **options)
+
+    monkeypatch.setattr(optimize, "linprog", small_program)
     X, y = draw(seed, 150_000, 12, classes)
     level = np.arange(len(y)) % 3
     level[np.random.default_rng(rows).choice(np.flatnonzero(y == 0), rows)] = 3

@@ -9,6 +9,9 @@ from scipy import sparse
 from scipy.special import softmax
 
 import fastlogit
+from fastlogit._core import tuning
+from fastlogit._data.design import Design
+from fastlogit._objective.batch import Batch
 
 
 def with_factors(seed, n, p, classes=2):
@@ -72,7 +75,7 @@ def test_rare_columns(classes, dtype):
     assert_within_promise(model, X, y, 0.5)
     assert_array_equal(model.coef[:, abs(X).sum(axis=0) == 0], 0)
     again = fastlogit.fit(X, y, l2=0.5, start=model)
-    assert again.n_iter < model.n_iter / 3
+    assert again.n_passes < model.n_passes / 3
     assert_allclose(again.coef, model.coef, atol=1e-6)
 
 
@@ -120,3 +123,35 @@ def test_a_warm_start_along_a_path_is_not_mistaken_for_its_end(shape, l1_ratio, 
         best = fastlogit.fit(X, y, **penalty, solver="newton", start=model, tol=1e-12)
         assert_optimal(best, X, y, **penalty)
         assert_allclose(objective_of(model, X, y, **penalty), best.objective, 1e-6)
+
+
+@pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 1.0), (2, 0.7), (3, 1.0)])
+def test_a_wide_path_shares_a_factor(classes, l1_ratio, monkeypatch):
+    """With a diagonal alone, its later points take over thirty iterations each."""
+    for name in ("SLIDING_SIZE", "SLIDING_POINTS") if classes > 2 else ():  # It would not pay.
+        monkeypatch.setattr(tuning, name, 1000)
+    rng = np.random.default_rng(classes)
+    n = 600 if classes == 2 else 200
+    X = rng.standard_normal((n, 3000)) + 0.3 * rng.standard_normal((n, 1))
+    X[:, 1] = X[:, 0]
+    y = draw_labels(rng, X[:, :40] @ rng.normal(0, 0.3, (40, classes)))
+    path = fastlogit.fit_path(X, y, l1_ratio, 60, standardize=False)
+    assert np.median([model.n_iter for model in path[30:]]) < 12
+    for strength, model in list(zip(path.strengths, path, strict=True))[10::8]:
+        l1, l2 = strength * l1_ratio, strength * (1 - l1_ratio)
+        residuals = softmax(scores_of(model, X, None), axis=1) - np.eye(classes)[y]
+        slopes = residuals[:, -len(model.coef) :].T @ X + l2 * model.coef
+        is_active = model.coef != 0
+        assert model.converged and abs(slopes).max() < 1.01 * l1
+        assert_allclose(slopes[is_active], -l1 * np.sign(model.coef[is_active]), 0.01)
+
+
+def test_the_intercepts_of_many_classes_are_one_gram_matrix():
+    rng = np.random.default_rng(0)
+    X, theta, weights = rng.normal(size=(900, 3)), rng.normal(0, 3, (4, 30)), rng.random(900)
+    labels, offset = np.arange(900, dtype=np.int32) % 30, rng.normal(size=(900, 30))
+    batch = Batch(Design(900, (X,)), np.bincount(labels, weights), labels, None, weights, offset)
+    p = softmax(theta[0] + X @ theta[1:] + offset, axis=1)
+    hessian = np.diag(weights @ p) - (p.T * weights) @ p
+    block = batch.block_hessian(theta, np.zeros(1, np.intp))
+    assert_allclose(block.ravel(), hessian[np.triu_indices(30)], atol=1e-12)
