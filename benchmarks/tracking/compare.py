@@ -47,16 +47,16 @@ def measure(time: TimePair, cases: Sequence[str], pairs: int) -> dict[str, Ratio
     return {case: Ratio(*np.exp([ends.mean(), *ends])) for case, ends in intervals.items()}
 
 
-def judge(time: TimePair) -> dict[str, Ratio]:
+def judge(time: TimePair, cases: Sequence[str] = ()) -> dict[str, Ratio]:
     """Suspects are judged on fresh timings alone, free of the luck that made them suspects."""
-    ratios = measure(time, (), FIRST_PAIRS)
+    ratios = measure(time, cases, FIRST_PAIRS)
     if suspects := [case for case, ratio in ratios.items() if ratio.estimate > TOLERATED]:
         ratios |= measure(time, suspects, SECOND_PAIRS)
     return ratios
 
 
-def compare(base: Path, head: Path) -> dict[str, Ratio]:
-    return judge(partial(time_pair, base, head))
+def compare(base: Path, head: Path, cases: Sequence[str] = ()) -> dict[str, Ratio]:
+    return judge(partial(time_pair, base, head), cases)
 
 
 def slower(ratios: dict[str, Ratio]) -> list[str]:
@@ -74,9 +74,10 @@ def table(ratios: dict[str, Ratio], markdown: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("base", help="a git revision")
+    parser.add_argument("cases", nargs="*", help="by default, all")
     parser.add_argument("--markdown", action="store_true")
     arguments = parser.parse_args()
-    ratios = compare(build(arguments.base), build(working_tree()))
+    ratios = compare(build(arguments.base), build(working_tree()), arguments.cases)
     print(table(ratios, arguments.markdown))
     if cases := slower(ratios):
         sys.exit(f"Slower than {arguments.base}: {', '.join(cases)}")

@@ -85,7 +85,7 @@ def main() -> None:
     storage = arguments.storage.resolve()
     storage.mkdir(parents=True, exist_ok=True)
     if not arguments.draw_only:
-        options = [SUITE, "--rounds=300", "--benchmark-autosave", f"--benchmark-storage={storage}"]
+        options = [SUITE, "--rounds=150", "--benchmark-autosave", f"--benchmark-storage={storage}"]
         options += [f"--machine={arguments.machine}"] * bool(arguments.machine)
         if start(ROOT, options).wait():
             sys.exit("The suite failed.")

@@ -21,7 +21,7 @@ def start(build: Path, arguments: list[str], **options: Any) -> subprocess.Popen
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, (build, ROOT))),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "OMP_NUM_THREADS": "1",
+        "OMP_NUM_THREADS": str(os.cpu_count()),  # Or OpenMP would count the cores while pinned.
         "OPENBLAS_NUM_THREADS": "1",
     }
     command = [

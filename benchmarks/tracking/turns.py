@@ -13,9 +13,12 @@ from typing import Any
 
 import pytest
 
+CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+LONG_SHARE = 0.2  # Of the rounds.
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--rounds", type=int, default=51)
+    parser.addoption("--rounds", type=int, default=25)
     parser.addoption("--partner", type=int, help="a socket whose other end the partner holds")
     parser.addoption("--second", action="store_true", help="let the partner go first")
     parser.addoption("--machine", default=platform.node())
@@ -29,8 +32,6 @@ def pytest_benchmark_generate_machine_info(config: pytest.Config) -> dict[str, s
 
 @pytest.fixture(scope="session")
 def wait_for_turn(pytestconfig: pytest.Config) -> Iterator[Callable[[], None]]:
-    if hasattr(os, "sched_setaffinity"):  # Cores differ in how busy their neighbours keep them.
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if pytestconfig.option.partner is None:
         yield lambda: None
         return
@@ -52,15 +53,22 @@ def wait_for_turn(pytestconfig: pytest.Config) -> Iterator[Callable[[], None]]:
 def time_in_turns(
     benchmark: Any, wait_for_turn: Callable[[], None], pytestconfig: pytest.Config
 ) -> Iterator[Callable[..., None]]:
-    rounds_left = pytestconfig.option.rounds
+    rounds_left = 0
 
-    def time(run: Callable[[], object]) -> None:
+    def time(make: Callable[[], Callable[[], object]], on_all_cores: bool, is_long: bool) -> None:
+        nonlocal rounds_left
+        rounds_left = round(pytestconfig.option.rounds * (LONG_SHARE if is_long else 1))
+        if CORES:  # Cores differ in how busy their neighbours keep them, so both sides take one.
+            os.sched_setaffinity(0, CORES if on_all_cores else {max(CORES)})
+
         def prepare() -> None:
             nonlocal rounds_left
             rounds_left -= 1
             wait_for_turn()
             run()  # The partner has just emptied the caches.
 
+        wait_for_turn()  # The partner may still be timing its last round.
+        run = make()
         benchmark.pedantic(run, setup=prepare, rounds=rounds_left)
 
     yield time

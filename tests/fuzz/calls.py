@@ -55,15 +55,21 @@ def models_and_problems(case, result):
     elif case.entry == "estimator":
         models, problems = [result.model_], case.problems()
     elif case.entry.startswith("many"):
-        models, problems = map(_as_it_predicts, result), case.problems()
+        problems = case.problems()
+        models = map(_as_it_predicts, result, problems)
     else:
         models, problems = [result], case.problems()
     return list(zip(models, problems, strict=True))
 
 
-def _as_it_predicts(model):
-    """With the values behind the coefficients that its rows do not identify, which are NaN."""
+def _as_it_predicts(model, problem):
+    """With the values behind the coefficients that its rows do not identify, which are NaN.
+
+    A level that it never saw predicts as zero, but was fitted as near zero as its bounds allow.
+    """
     coef, intercept = model._working_terms()
+    nearest = np.clip(0, problem.lower, problem.upper)[1:, -len(coef) :].T
+    coef = np.where(np.isnan(model.coef) & (coef == 0), nearest, coef)
     return replace(model, coef=coef, intercept=intercept)
 
 
