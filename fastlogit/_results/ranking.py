@@ -14,6 +14,7 @@ from .._kernels.pool import map_reduce
 
 TILE_MODELS = 64  # Their coefficients for the common columns then stay in cache.
 TILE_ROWS = 2048
+FEW = 16  # Up to this k, finding the largest k times is quicker than a partition.
 LOWEST = np.finfo(float).min  # A model of one class scores this, and an invalid one less.
 
 Terms = Callable[[slice], tuple[np.ndarray, np.ndarray]]  # (coef, intercept) of some models.
@@ -40,10 +41,9 @@ def top_scores(
         # Once a few tiles have gone by, most rows keep what they have.
         changed = np.flatnonzero(scores.max(axis=1) > best[rows].min(axis=1))
         scores, changed = np.hstack([best[rows][changed], scores[changed]]), rows.start + changed
-        chosen = np.argpartition(scores, -k, axis=1)[:, -k:]
+        chosen, best[changed] = _largest(scores, k)
         kept = np.take_along_axis(places[changed], chosen.clip(max=k - 1), 1)
         places[changed] = np.where(chosen < k, kept, chosen - k + first)
-        best[changed] = np.take_along_axis(scores, chosen, 1)
         return 0
 
     for first in range(0, count if n else 0, size):
@@ -53,3 +53,17 @@ def top_scores(
         map_reduce(merge, parts, None)
     order = np.lexsort((places, -best))
     return np.take_along_axis(places, order, 1), np.take_along_axis(best, order, 1)
+
+
+def _largest(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """(places, values) of each row's k largest, in any order. It may overwrite `scores`."""
+    if k > FEW:
+        places = np.argpartition(scores, -k, axis=1)[:, -k:]
+        return places, np.take_along_axis(scores, places, 1)
+    rows, found = np.arange(len(scores)), []
+    for _ in range(k):
+        place = scores.argmax(axis=1)
+        found.append((place, scores[rows, place]))
+        scores[rows, place] = -np.inf
+    places, values = map(np.column_stack, zip(*found, strict=True))
+    return places, values

@@ -8,12 +8,14 @@ from functools import reduce
 from itertools import islice
 from typing import Any
 
+from .._data.design import Design
 from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce
 from .pieces import naming, unpack
 from .source import Combine, Part, Reading, Source, Tally, add_found, read_part
 
 Batches = Callable[[], Iterable[Any]]
+TINY = 5000  # Entries of a batch that takes less time than handing it to a thread does.
 
 
 class Stream(Source):
@@ -40,8 +42,13 @@ class Stream(Source):
             return [add(total, task(part))]
 
         while part is not None:
-            part, total = map_reduce(operator.call, [fetch, absorb], threads)
+            is_tiny = part.piece is None or _entries(part.piece.design) < TINY
+            part, total = map_reduce(operator.call, [fetch, absorb], 1 if is_tiny else threads)
         return total
+
+
+def _entries(design: Design) -> float:
+    return design.n_rows * (1 + design.n_dense + design.entries_per_row)
 
 
 def _open(batches: Batches) -> Iterator[Any]:
