@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ._sklearn.patch import unpatch_sklearn as unpatch_sklearn
     from ._solvers.control import Iteration
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The estimators and the patch are left out, so that a star import does not need scikit-learn.
 __all__ = [

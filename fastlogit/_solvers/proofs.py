@@ -98,7 +98,7 @@ class Proofs:
             return np.arange(penalty.n_features)
         if penalty.is_grouped:
             return np.flatnonzero(penalty.l1[:, 0] == 0)
-        is_free = penalty.kkt_ratio(solver.theta, solver.gradient) > 1 - tuning.WORKING_SET_MARGIN
+        is_free = penalty.kkt_ratio(solver.theta, solver.gradient) > 1 - tuning.PROOF_MARGIN
         is_free[0] = True
         return np.flatnonzero(is_free)
 

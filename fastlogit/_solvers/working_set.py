@@ -54,6 +54,7 @@ class WorkingSets:
         self.objective, self.solve_set = objective, solve
         self.data: Any = objective.data
         self.warm = WarmStart()
+        self.margin = tuning.DENSE_MARGIN if objective.shape.dense else tuning.SPARSE_MARGIN
         self.features = np.zeros(0, np.intp)  # The set, the intercept first.
         self.solved: list[tuple[float, np.ndarray]] = []  # (total L1, gradient) at the last optima.
 
@@ -124,7 +125,7 @@ class WorkingSets:
     def _line_up(self, ratios: np.ndarray) -> _Line:
         active = int(np.count_nonzero(ratios == np.inf))
         wanting = int(np.count_nonzero(ratios > 1)) - active
-        near = int(np.count_nonzero(ratios > 1 - tuning.WORKING_SET_MARGIN)) - active
+        near = int(np.count_nonzero(ratios > 1 - self.margin)) - active
         room = max(2 * active, len(ratios) // (100 if self.data.shape.dense else 30), 50)
         if (
             self.data.shape.pass_time(False) < 2 * CALL
@@ -162,7 +163,7 @@ class WorkingSets:
         extra = line.near if is_next else max(min(line.near, len(ratios) * is_final), wanted)
         place = max(len(ratios) - line.active - max(extra, 30), 0)
         chosen = (ratios >= np.partition(ratios, place)[place]) & (ratios > 0)
-        needed = chosen & (ratios > 1 - tuning.WORKING_SET_MARGIN / 2 * is_final)
+        needed = chosen & (ratios > 1 - self.margin / 2 * is_final)
         chosen[kept] = needed[kept] = True
         is_enough = np.count_nonzero(needed[self.features]) == np.count_nonzero(needed)
         if not is_enough or len(self.features) > 2 * np.count_nonzero(chosen):
