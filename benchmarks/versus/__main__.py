@@ -1,6 +1,7 @@
 """python -m benchmarks.versus [module ...] prints a Markdown table of times and ratios."""
 
 import argparse
+import math
 import pkgutil
 import statistics
 import time
@@ -35,7 +36,8 @@ def duration(seconds: float) -> str:
     return f"{seconds / (size or 1e-6):.3g} {unit}"
 
 
-def row(comparison: Comparison) -> str:
+def measure(comparison: Comparison) -> tuple[float, str]:
+    """(the ratio, its row of the table)"""
     ours, result = timed(comparison.ours)
     runs = comparison.rivals() if callable(comparison.rivals) else comparison.rivals
     rivals = {name: timed(run) for name, run in runs.items()}
@@ -44,7 +46,7 @@ def row(comparison: Comparison) -> str:
     remark = comparison.check and comparison.check(result, theirs)
     rival = f"{name} ({remark})" if remark else name
     cells = comparison.name, duration(ours), rival, duration(seconds), f"{seconds / ours:.1f}x"
-    return f"| {' | '.join(cells)} |"
+    return seconds / ours, f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -52,14 +54,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", default=[m for m in modules if m[0] != "_"])
     parser.add_argument("-k", default="", help="only comparisons whose name contains this")
+    parser.add_argument("--below", type=float, default=math.inf, help="print only lower ratios")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     print("| operation | fastlogit | fastest alternative | its time | ratio |")
     print("| --- | --: | --- | --: | --: |")
+    ratios = []
     for module in args.modules:
         for comparison in import_module(f"{__package__}.{module}").comparisons():
             if args.k in comparison.name:
-                print(row(comparison), flush=True)
+                ratio, row = measure(comparison)
+                ratios.append(ratio)
+                if ratio < args.below:
+                    print(row, flush=True)
+    if args.below < math.inf:
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nThe geometric mean of all {len(ratios)} comparisons is {mean:.1f}x.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A fit with its table of errors, against statsmodels."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from . import Comparison
 
 
 def compare(rows: int, columns: int, kind: str) -> Comparison:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(int(os.environ.get("SEED", 0)))
     X = rng.standard_normal((rows, columns))
     y = (X @ rng.standard_normal(columns) / columns**0.5 > rng.logistic(size=rows)).astype(int)
     with_constant, groups = sm.add_constant(X), rng.integers(rows // 10, size=rows)

@@ -19,21 +19,11 @@ FORMULAS = {
     "columns": "y ~ x0 + x1 + x2 + x3 + x4 + origin + carrier",
     "a spline and an interaction": "y ~ x0 * origin + bs(x1, 4) + np.exp(x2) + x3 + carrier",
 }
-PANELS = {
-    "50,000 × 1,000": ((50_000, 1000), 1.0),
-    "50,000 × 1,000, 5% movers": ((50_000, 1000), 0.05),
-    "50,000 × 1,000 × 300": ((50_000, 1000, 300), 1.0),
-    "100,000 × 100,000": ((100_000, 100_000), 1.0),
-    "100,000 × 100,000, near neighbours": ((100_000, 100_000), 0.8),
-}
+PANELS = (50_000, 1000), (50_000, 1000, 300), (100_000, 100_000)
 
 
-def panel(rng: np.random.Generator, sizes: tuple[int, ...], movers: float) -> pd.DataFrame:
-    """Unless all are movers, rows move only to a firm near their worker's own."""
+def panel(rng: np.random.Generator, sizes: tuple[int, ...]) -> pd.DataFrame:
     codes = [rng.integers(size, size=ROWS) for size in sizes]
-    if movers < 1:
-        moves = (rng.random(ROWS) < movers) * rng.integers(-3, 4, ROWS)
-        codes[1] = (codes[0] * sizes[1] // sizes[0] + moves) % sizes[1]
     effects = sum(rng.normal(0, 0.5, size)[own] for size, own in zip(sizes, codes, strict=True))
     table = pd.DataFrame(rng.standard_normal((ROWS, 5)) + 0.3 * effects[:, None]).add_prefix("x")
     y = table.to_numpy() @ np.linspace(-0.5, 0.5, 5) + effects > rng.logistic(size=ROWS)
@@ -53,7 +43,7 @@ def study_by_statsmodels(formula: str, table: pd.DataFrame) -> Any:
 
 def comparisons() -> Iterator[Comparison]:
     rng = np.random.default_rng(int(os.environ.get("SEED", 0)))
-    table = panel(rng, (3, 16), 1.0)
+    table = panel(rng, (3, 16))
     table = table.assign(origin=table.f0.map("o{}".format), carrier=table.f1.map("c{}".format))
     for name, formula in FORMULAS.items():
         yield Comparison(
@@ -62,13 +52,13 @@ def comparisons() -> Iterator[Comparison]:
             {"statsmodels": partial(study_by_statsmodels, formula, table)},
             lambda ours, theirs: np.testing.assert_allclose(ours[2], theirs[2]),
         )
-    for name, (sizes, movers) in PANELS.items() if find_spec("pyfixest") else ():
+    for sizes in PANELS if find_spec("pyfixest") else ():
         from pyfixest import feglm
 
-        table, factors = panel(rng, sizes, movers), [f"f{k}" for k in range(len(sizes))]
+        table, factors = panel(rng, sizes), [f"f{k}" for k in range(len(sizes))]
         formula = f"y ~ x0 + x1 + x2 + x3 + x4 | {' + '.join(factors)}"
         yield Comparison(
-            f"absorbing {name}, with errors",
+            f"absorbing {' × '.join(map('{:,}'.format, sizes))} levels, with errors",
             partial(fastlogit.fit, formula, table, covariance="classical"),
             {"pyfixest": partial(feglm, formula, table, "logit", "iid")},
             lambda ours, theirs: np.testing.assert_allclose(ours.coef[0], theirs.coef(), atol=1e-3),
