@@ -35,7 +35,8 @@ BUNDLED_DIAGONAL = 12.0  # Iterations that a diagonal costs, where it slows a wh
 FACTORS = 32.0  # The rank of the metric for wide dense rows.
 
 # Dual ascent.
-DUAL_WIDTH = 0.15  # The fewest coefficients, for each entry of X, at which it is used.
+DUAL_WIDTH = 0.15  # The fewest coefficients, for each entry of X, at which it is used,
+DUAL_ASPECT = 4.0  # or else the fewest columns for each row.
 DUAL_EPOCHS = 60.0  # If it would need more, the core takes over.
 DUAL_LEAD = 0.5  # A proof is tried once the next epoch should move under this many goals.
 

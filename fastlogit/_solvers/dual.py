@@ -24,7 +24,8 @@ WINDOW = 3  # Epochs over which the rate is judged.
 
 def suits_dual_ascent(objective: Objective, control: Control) -> bool:
     data, penalty, shape = objective.data, objective.penalty, objective.shape
-    fewest = shape.rows * max(tuning.DUAL_WIDTH * shape.entries / shape.n_scores, 0.5)
+    width = min(tuning.DUAL_WIDTH * shape.entries / shape.n_scores, tuning.DUAL_ASPECT)
+    fewest = shape.rows * max(width, 0.5)  # Its probabilities take no more memory than the result.
     if shape.dense or shape.columns < fewest or control.rough:
         return False
     pinned = penalty.pinned
