@@ -58,7 +58,7 @@ PROOF_ROWS = 4.0  # The fewest rows, for each of its parameters, that a proof mo
 # Working sets.
 WORKING_SET_FEATURES = 200.0  # Fewer columns are never worth one.
 DENSE_MARGIN = 0.04  # A column whose slope is this near its L1 is taken in.
-SPARSE_MARGIN = 0.2  # Sparse columns near it are mostly rare, and cost little.
+SPARSE_MARGIN = 0.08  # Sparse columns near it are mostly rare, and cost little.
 WORKING_SET_TOLERANCE = 1e-4  # For the rounds that still leave many columns out.
 PATH_RUN = 12.0  # Strengths that share a working set.
 SLIDING_POINTS = 8.0  # Of those, how many a sliding factor is counted on to serve,
