@@ -1,5 +1,6 @@
 """Builds the Cython kernels, and `src_c/table.c` once per instruction set and precision."""
 
+import multiprocessing
 import os
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
@@ -110,7 +111,11 @@ directives = {
     "auto_pickle": False,
     "freethreading_compatible": True,
 }
+# Where processes are not forked, each of Cython's workers would run this script again.
+workers = os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0
 setup(
-    ext_modules=cythonize(kernels, build_dir="build/cython", compiler_directives=directives),
+    ext_modules=cythonize(
+        kernels, build_dir="build/cython", compiler_directives=directives, nthreads=workers
+    ),
     cmdclass={"build_ext": BuildKernels},
 )
