@@ -13,7 +13,8 @@ from benchmarks.tracking.compare import compare, slower
 PLANT = """
 from time import perf_counter
 
-import_module("._kernels.machine", __name__).default_threads = lambda: 1
+for _name in ("machine", "pool"):
+    import_module("._kernels." + _name, __name__).default_threads = lambda: 1
 
 
 def _slowed(function, applies):
