@@ -23,6 +23,7 @@ REVIEW_CALLS = 12.0  # Calls from Python that the passes between two reviews cos
 REVIEW_SHARE = 0.2  # and their least share of the time since the last build.
 NEWTON_COST = 4.0  # An exact Hessian that costs fewer iterations is formed at every step.
 CRAWL = 100.0  # Under L1, with more iterations than this to go, coordinate descent takes over.
+LONG_RUN = 500.0  # After so many iterations, the rate no longer excuses a poor metric.
 SHORT_STEP = 0.3  # A step that is cut shorter shows that the metric is out of date.
 ROWS_PER_PARAMETER = 8.0  # With fewer, a sample's optimum is a poor start.
 SAMPLE_TOLERANCE = 0.2  # A sample is fitted to this share of its own sampling error.

@@ -129,7 +129,8 @@ class Planner:
         )
         digits = math.log(min(max(lacking / value, 3), 1e18)) if value > 0 else 1.0
         remaining = math.inf
-        if 0 < estimate < earlier:
+        # Estimates that only swing look like progress in every other window.
+        if 0 < estimate < earlier and solver.n_iter < tuning.LONG_RUN:
             remaining = digits * (passes - before) / math.log(earlier / estimate)
         if (remaining - 1.5) * self.iteration < current.time:
             return None
