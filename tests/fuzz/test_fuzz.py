@@ -35,6 +35,11 @@ def test_separation_among_nearly_aliased_columns(case):
     assert [each for each in judge(make_case(*case)) if each.kind in ERRORS] == []
 
 
+def test_estimates_that_only_swing_lead_to_the_whole_hessian():
+    """Huge weights leave the row space's metric too few digits to get there."""
+    assert [each for each in judge(make_case(0, 1699)) if each.kind in ERRORS] == []
+
+
 @pytest.mark.parametrize(("factor", "first"), [(100, 300), (0.01, 330)])
 def test_no_tuning_constant_can_make_a_fit_wrong(factor, first, monkeypatch):
     scale_tuning(factor, monkeypatch.setattr)
