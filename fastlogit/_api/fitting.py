@@ -210,7 +210,7 @@ def make_model(
 def describe_method(penalty: Penalty, options: Options) -> str:
     if options.firth or penalty.is_plain:
         return "firth" if options.firth else "likelihood"
-    return "penalised" if penalty.is_smooth or penalty.l1.max() or penalty.l2.max() else "bounded"
+    return "penalised" if penalty.is_smooth or penalty.l2.any() or penalty.l1.any() else "bounded"
 
 
 def infer(

@@ -29,7 +29,6 @@ from .progress import progress_bar
 from .reporting import advising_on_missing, report
 
 PATH_DIALECT = Dialect("Give every column a strength and a penalty factor above zero", False)
-WIDE = 2000  # Features.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -265,28 +264,21 @@ def _start(
     """For a point of a path, from those before it."""
     if not past:
         return penalty.project(guide[index]) if guide else None
-    # Under L1 nothing leaves zero, so a wide path has few features that can move.
-    is_all = penalty.is_smooth or penalty.n_scores > 1 or len(past[-1]) < WIDE
-    moving = slice(None) if is_all else np.flatnonzero(past[-1].ravel() != 0)
-    now = past[-1][moving]
     if guide:
-        change = guide[index][moving] - guide[index - 1][moving]
+        change = guide[index] - guide[index - 1]
     else:
         first, middle, last = strengths[max(index - 2, 0)], strengths[index - 1], strengths[index]
         if len(past) < 2 or not (
             last > middle / 2 and abs(first * last - middle**2) < middle**2 / 100
         ):
             return past[-1]
-        change = now - past[-2][moving]
+        change = past[-1] - past[-2]
         if len(past) > 2:
             # Near separation θ goes as log(strength), and near a finite optimum as the strength.
-            before = past[-2][moving] - past[-3][moving]
-            change *= min(
-                max(inner(change, before) / (inner(before, before) or 1), last / middle), 1
-            )
-    moved = now + change
-    if not penalty.is_smooth:  # Nor does anything pass through zero.
-        moved *= (now != 0 if penalty.is_grouped else moved * now > 0) | (penalty.l1[moving] == 0)
-    start = np.zeros(penalty.shape)
-    start[moving] = moved
-    return penalty.project(start)
+            before = past[-2] - past[-3]
+            growth = inner(change, before) / (inner(before, before) or 1)
+            change *= min(max(growth, last / middle), 1)
+    moved = past[-1] + change
+    if not penalty.is_smooth:  # Under L1 nothing leaves zero or passes through it.
+        moved *= (past[-1] != 0 if penalty.is_grouped else moved * past[-1] > 0) | (penalty.l1 == 0)
+    return penalty.project(moved)

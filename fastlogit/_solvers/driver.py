@@ -88,10 +88,8 @@ class Run:
                     return self._solution("stopped")
             elif event == Event.SUSPECT:
                 # Going on narrows the suspects, for less than a large linear program would cost.
-                max_pairs, self.suspicions = (
-                    PAIRS_AT_A_GLANCE * self.suspicions,
-                    self.suspicions + 1,
-                )
+                max_pairs = PAIRS_AT_A_GLANCE * self.suspicions
+                self.suspicions += 1
                 if found := self._separation(SUSPECT_PAIRS * solver.estimate, max_pairs):
                     return found
             elif event == Event.PROOF:
