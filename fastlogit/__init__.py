@@ -12,17 +12,17 @@ if TYPE_CHECKING:
     from . import reference as reference
     from ._api.config import get_include, show_config
     from ._api.cv import CrossValidation, fit_cv
-    from ._api.families import fit_conditional
-    from ._api.fit import fit
+    from ._api.fit import fit, fit_stream
     from ._api.likelihood import hessian, nll, nll_and_gradient
     from ._api.many import fit_many
-    from ._api.ordinal import fit_ordinal
     from ._api.path import Path, fit_path
     from ._api.scan import scan
-    from ._api.stream import fit_stream
     from ._data.targets import Counts
+    from ._models.conditional.fit import fit_conditional
+    from ._models.conditional.model import ConditionalModel
+    from ._models.ordinal.fit import fit_ordinal
+    from ._models.ordinal.model import OrdinalModel
     from ._results.after.side_by_side import side_by_side
-    from ._results.families import ConditionalModel, OrdinalModel
     from ._results.hypotheses import compare
     from ._results.loading import load
     from ._results.model import Model
@@ -39,12 +39,36 @@ __version__ = "0.2.0"
 
 # The estimators and the patch are left out, so that a star import does not need scikit-learn.
 __all__ = [
-    "ConditionalModel", "ConvergenceWarning", "Counts", "CrossValidation", "Iteration", "Model",
-    "Models", "OrdinalModel", "Path", "RankWarning", "Scan", "SeparationWarning", "Summary",
-    "compare", "fit", "fit_conditional", "fit_cv", "fit_many", "fit_ordinal", "fit_path",
-    "fit_stream", "get_include", "hessian", "load", "nll", "nll_and_gradient", "scan",
-    "show_config", "side_by_side",
-]  # fmt: skip
+    "ConditionalModel",
+    "ConvergenceWarning",
+    "Counts",
+    "CrossValidation",
+    "Iteration",
+    "Model",
+    "Models",
+    "OrdinalModel",
+    "Path",
+    "RankWarning",
+    "Scan",
+    "SeparationWarning",
+    "Summary",
+    "compare",
+    "fit",
+    "fit_conditional",
+    "fit_cv",
+    "fit_many",
+    "fit_ordinal",
+    "fit_path",
+    "fit_stream",
+    "get_include",
+    "hessian",
+    "load",
+    "nll",
+    "nll_and_gradient",
+    "scan",
+    "show_config",
+    "side_by_side",
+]
 
 # Names load on first use, so a program pays only for the parts that it calls.
 _SUBMODULES = ("dask", "plot", "reference")
@@ -53,17 +77,17 @@ _HOMES = {
     for module, names in {
         "._api.config": "get_include show_config",
         "._api.cv": "CrossValidation fit_cv",
-        "._api.families": "fit_conditional",
-        "._api.fit": "fit",
+        "._api.fit": "fit fit_stream",
         "._api.likelihood": "hessian nll nll_and_gradient",
         "._api.many": "fit_many",
-        "._api.ordinal": "fit_ordinal",
         "._api.path": "Path fit_path",
         "._api.scan": "scan",
-        "._api.stream": "fit_stream",
         "._data.targets": "Counts",
+        "._models.conditional.fit": "fit_conditional",
+        "._models.conditional.model": "ConditionalModel",
+        "._models.ordinal.fit": "fit_ordinal",
+        "._models.ordinal.model": "OrdinalModel",
         "._results.after.side_by_side": "side_by_side",
-        "._results.families": "ConditionalModel OrdinalModel",
         "._results.hypotheses": "compare",
         "._results.loading": "load",
         "._results.model": "Model",

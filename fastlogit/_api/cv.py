@@ -19,11 +19,13 @@ from .._objective.batch import Batch
 from .._objective.objective import WarmStart
 from .._results.model import Model
 from .fitting import Fitted
-from .folds import Fold, check_folds, stratified
+from .folds import Fold, check_folds, in_units, stratified, whole_units
 from .options import Options, PerColumn
 from .path import PATH_DIALECT, PenaltyPath, report_each
-from .problem import pose, read_data
+from .posing import Absorb, is_in_batches, pose, read_data
+from .problem import Problem
 from .progress import progress_bar
+from .refusals import require_groups
 from .reporting import advising_on_missing
 from .scoring import Scorer, accepted, make_scorer, take_arguments
 
@@ -62,6 +64,7 @@ def fit_cv(
     sampling_weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    absorb: Absorb = None,
     **options: Any,
 ) -> CrossValidation:
     """Fit a path on each fold, and then all the rows at the strength that predicts best.
@@ -73,25 +76,34 @@ def fit_cv(
     folds : a number of shuffled, stratified folds, a scikit-learn splitter, or (train, test) pairs
     strengths : as in `fit_path`. By default 25, and more while the best is at an end of them.
     scoring : a name or scorer of scikit-learn's, or a function of (model, X, y); higher is better
-        A function also gets the keywords `offset` and `sample_weight`, where the fit has them.
-    groups : passed to a splitter
+        A function also gets the keywords `offset` and `sample_weight`, where the fit has them,
+        and `groups` for a conditional model.
+    groups : passed to a splitter. They are also a conditional model's, and stay whole in its folds.
     standardize, penalty_factors : as in `fit_path`
-    weights, sampling_weights, offset, clusters, **options : as in `fit`, except for `l1` and `l2`
+    weights, sampling_weights, offset, clusters, absorb : as in `fit`
+    **options : those of `fit`, such as `family`, except for `l1` and `l2`
     """
     settings = Options.of(options | {"standardize": standardize}, "fit_cv")
     settings.dialect = PATH_DIALECT
     per_row = {
-        "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
-        "clusters": clusters, "groups": groups,
-    }  # fmt: skip
-    inputs = read_data(X, per_row, settings)
+        "y": y,
+        "weights": weights,
+        "sampling_weights": sampling_weights,
+        "offset": offset,
+        "clusters": clusters,
+        "groups": groups,
+    }
+    if is_in_batches(X, y):
+        raise TypeError("fit_cv needs its rows in memory. For batches, fit_path gives the models.")
+    if settings.family_type.has_groups:
+        require_groups(settings, groups is not None)
+    inputs = read_data(X, per_row, settings, absorb)
     X = y if isinstance(X, str) else X
     problem = pose(inputs, settings)
-    path, data = PenaltyPath(problem, settings, l1_ratio, penalty_factors), problem.data
-    assert isinstance(data, Batch)
-    pairs, scoring = _read_folds(folds, X, inputs, data), scoring or "neg_log_loss"
+    path = PenaltyPath(problem, settings, l1_ratio, penalty_factors)
+    pairs, scoring = _read_folds(folds, X, inputs, problem), scoring or "neg_log_loss"
     if callable(scoring) and not hasattr(scoring, "_score_func"):
-        scorer = _calling(scoring, X, inputs, data)
+        scorer = _calling(scoring, X, inputs, problem)
     else:
         scorer = make_scorer(scoring, problem.classes)
 
@@ -172,17 +184,32 @@ class _Search:
         return self.path.fit(self.strengths[[index]], self.fits[index : index + 1])[0]
 
 
-def _read_folds(folds: Any, X: Any, inputs: Inputs, data: Batch) -> list[Fold]:
-    groups, n = inputs.per_row["groups"], data.shape.rows
+def _read_folds(folds: Any, X: Any, inputs: Inputs, problem: Problem) -> list[Fold]:
+    """In the order of the problem's rows."""
+    data: Any = problem.data
+    if (units := data.family.unit_of_rows()) is None:
+        return _folds_of_rows(folds, X, inputs, data.labels, inputs.per_row["groups"])
+    if isinstance(folds, Integral | float | str | None):
+        return whole_units(units, folds)
+    places = np.arange(len(units)) if problem.order is None else problem.order.argsort()
+    groups = inputs.per_row["groups"] if hasattr(folds, "split") else None
+    given = _folds_of_rows(folds, X, inputs, data.labels[places], groups)
+    return [
+        (in_units(places[train], units), in_units(places[test], units)) for train, test in given
+    ]
+
+
+def _folds_of_rows(folds: Any, X: Any, inputs: Inputs, labels: Any, groups: Any) -> list[Fold]:
+    n = inputs.design.n_rows
     if hasattr(folds, "split") and not isinstance(folds, str):
         given = {} if groups is None else {"groups": encode_groups(groups, "groups", n, True).codes}
         if hasattr(folds, "test_fold") and inputs.is_kept is not None:  # It knows rows by position.
             return check_folds(folds.split(), n, inputs.is_kept)
-        return check_folds(folds.split(_features(X, inputs), data.labels, **given), n)
+        return check_folds(folds.split(_features(X, inputs), labels, **given), n)
     if groups is not None:
         raise ValueError("groups need a splitter that uses them, such as folds=GroupKFold(5).")
     if isinstance(folds, Integral | float | str | None):
-        return list(stratified(data.labels, n, folds))
+        return list(stratified(labels, n, folds))
     return check_folds(folds, n, inputs.is_kept)
 
 
@@ -233,28 +260,34 @@ def cross_validate(
                 f"Its held-out rows of that class {fate}. Use stratified or fewer folds."
             )
             test = test if as_sklearn or data.labels is None else test[~lacking[data.labels[test]]]
-        if np.count_nonzero(fold.class_weights) < 2 - as_sklearn or not len(test):
+        own = replace(problem, data=fold)
+        if (block := own.rows.block) is not None:
+            test = test[block.can_predict(test)]
+        if np.count_nonzero(own.rows.class_weights) < 2 - as_sklearn or not len(test):
             yield [], np.full(len(strengths), np.nan)
             continue
-        own = replace(problem, data=fold)
         share = 1.0 if as_sklearn else own.total_weight / problem.total_weight
         fits = path.on(own, fold_options).fit(share * strengths, guide, warm, advance)
         if not lacking.any():
             guide = fits
             troubled += [fit for fit in fits if not fit.model.converged]
-        yield fits, scorer(data, test, fits)
+        # A family knows the fold's model by the fold's classes.
+        yield fits, scorer(data.changed(class_weights=fold.class_weights), test, fits)
     report_each(troubled, path.options)
 
 
-def _calling(function: Callable[..., float], X: Any, inputs: Inputs, data: Batch) -> Scorer:
+def _calling(function: Callable[..., float], X: Any, inputs: Inputs, problem: Problem) -> Scorer:
+    data: Any = problem.data
     X, y, weights = _features(X, inputs), inputs.per_row["y"], data.weights
     if isinstance(y, Counts):  # The function sees the trials in y itself.
         y, weights = y.table, read_weights(given_weights(inputs.per_row)[1], data.shape.rows)
     offset = data.offset[:, 0] if data.offset is not None and data.n_scores == 1 else data.offset
-    keywords = accepted(function, {"offset": offset, "sample_weight": weights})
+    groups = data.family.unit_of_rows()
+    keywords = accepted(function, {"offset": offset, "sample_weight": weights, "groups": groups})
 
     def score(data: Batch, test: np.ndarray, fits: Sequence[Fitted]) -> np.ndarray:
-        held_out = take_rows(X, test), take_rows(y, test)
+        rows = test if problem.order is None else problem.order[test]
+        held_out = take_rows(X, rows), take_rows(y, rows)
         own = take_arguments(keywords, test, data.shape.rows)
         return np.array([function(fit.model, *held_out, **own) for fit in fits], float)
 

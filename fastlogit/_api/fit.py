@@ -1,26 +1,29 @@
-"""One fit."""
+"""One fit, of any family, to rows that are anywhere."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from .._results.model import Model
 from .._solvers.control import Iteration
-from .absorb import fit_absorbed
 from .fitting import fit_problem
 from .options import MAX_ITER, Options, PerColumn
-from .problem import pose, read_data
+from .posing import pose_any
 from .reporting import advising_on_missing
+
+PER_ROW = ("weights", "sampling_weights", "offset", "clusters")
 
 
 @advising_on_missing
 def fit(
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
+    family: str = "logit",
+    groups: Any = None,
     l2: PerColumn = 0.0,
     l1: PerColumn = 0.0,
     l1_groups: Any = None,
@@ -56,8 +59,11 @@ def fit(
     X : (n, p) array-like, SciPy sparse matrix, or pandas, Polars or Arrow table
         A table's string and categorical columns get one coefficient for each level.
         Or a formula, such as "late ~ hour * origin | carrier", and then y is its table.
+        Or a Dask collection, or with no y, the function that `fit_stream` takes.
     y : (n,) labels of any type, proportions in [0, 1], or `Counts`
         It and the other per-row arguments may name columns of X, which then are not features.
+    family : "logit", or "ordinal" or "conditional" for `fit_ordinal`'s or `fit_conditional`'s model
+    groups : those of a conditional model
     l2, l1 : a number, one for each column of X, or a mapping or Series by column name
     l1_groups : a label for each column of X, a mapping by name, or "columns" for one group each
         L1 is then l1 · √size · ‖w‖ for each group, which takes in its columns' levels and classes.
@@ -93,15 +99,61 @@ def fit(
     ConvergenceWarning, SeparationWarning, RankWarning
     """
     options = Options(
-        l2, l1, intercept, solver, reference, bounds, firth, covariance, baseline, tol, start,
-        max_iter, threads, progress, callback, standardize, class_weight, missing, l1_groups,
-    )  # fmt: skip
+        family=family,
+        l2=l2,
+        l1=l1,
+        l1_groups=l1_groups,
+        standardize=standardize,
+        class_weight=class_weight,
+        missing=missing,
+        intercept=intercept,
+        solver=solver,
+        reference=reference,
+        bounds=bounds,
+        firth=firth,
+        covariance=covariance,
+        baseline=baseline,
+        tol=tol,
+        start=start,
+        max_iter=max_iter,
+        threads=threads,
+        progress=progress,
+        callback=callback,
+    )
     per_row = {
-        "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
+        "y": y,
+        "weights": weights,
+        "sampling_weights": sampling_weights,
+        "offset": offset,
         "clusters": clusters,
-    }  # fmt: skip
-    absorbed = [absorb] if isinstance(absorb, str) else () if absorb is None else absorb
-    inputs = read_data(X, per_row, options, absorbed)
-    if inputs.schema.absorbed:
-        return fit_absorbed(inputs, options)
-    return fit_problem(pose(inputs, options), options)
+        "groups": groups,
+    }
+    return fit_problem(pose_any(X, per_row, options, absorb), options)
+
+
+@advising_on_missing
+def fit_stream(
+    batches: Callable[[], Iterable[tuple[Any, ...]]], *, ordinal: bool = False, **options: Any
+) -> Model:
+    """Fit the same model as `fit` would, in a few reads of a source that comes in batches.
+
+    Only three batches and a bounded sample are in memory at a time.
+
+    Parameters
+    ----------
+    batches : a function that returns a fresh iterator of (X, y) or (X, y, {per-row options})
+        X and y are as in `fit`, or a formula and a table. The per-row options are "weights",
+        "sampling_weights", "offset" and "clusters". Each may be the name of a column.
+        Every call must give the same rows, in any order. Batches may be empty or sorted.
+    ordinal : short for `family="ordinal"`
+    **options : the other options of `fit`
+
+    Returns
+    -------
+    Model : its `n_passes` is the number of times that `batches` was called.
+    """
+    from .sources import pose_stream
+
+    per_row = {name: options.pop(name, None) for name in PER_ROW}
+    settings = Options.of(options, "fit_stream", family="ordinal" if ordinal else None)
+    return fit_problem(pose_stream(batches, per_row, settings), settings)

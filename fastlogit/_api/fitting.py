@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.penalty import Penalty
 from .._core.solver import accuracy_promise
-from .._diagnosis.pairs import without_separated
-from .._inference.covariance import Sandwich, estimate, require_room, saturated_loglik
-from .._objective.batch import Batch
+from .._inference.covariance import require_room
 from .._objective.evaluation import Data
 from .._objective.objective import NonFiniteError, Objective, WarmStart
 from .._results.model import Model
-from .._results.record import Inference, mark_rows
 from .._solvers.control import Control, Iteration, Solution
 from .._solvers.plans import is_small
 from .._solvers.strategy import solve
+from .findings import describe_method, make_model
 from .options import Options
 from .problem import Problem
 from .progress import progress_bar
 from .reporting import report
 
-SMALL_ENTRIES = 100_000
-POLISHED = 1e-11
+SMALL_ENTRIES = 100_000  # Of X. A fit with no more goes on to 8 digits.
+MANY_ROWS = 100_000
+NEARLY_POLISHED = 1e-11  # A tolerance that leaves a thousandth of a standard error.
 CERTAIN = 50.0  # Log-odds whose probability rounds to 1.
 
 
@@ -58,11 +55,13 @@ def fit_quietly(
     if options.firth:
         require_firth_options(problem, penalty, options)
     if options.firth or (options.covariance and describe_method(penalty, options) != "penalised"):
-        require_room(problem.data, _advise_absorbing(problem, options))
+        require_room(
+            problem.data, _advise_absorbing(problem, options), options.covariance == "robust"
+        )
     control = make_control(problem, options)
     if observer is not None:
         control.callback = lambda _, theta: observer(*problem.coefficients(theta, penalty, options))
-    objective = Objective(problem.data.gathered(), penalty, not options.firth, warm)
+    objective = Objective(problem.rows, penalty, not options.firth, warm)
     start = problem.start(options.start, penalty) if start is None else start
     run = _solve_with_progress if options.progress else _solve
     with refusing_bad_values(problem):
@@ -72,7 +71,12 @@ def fit_quietly(
 
 def _advise_absorbing(problem: Problem, options: Options) -> str:
     schema = problem.schema
-    if not schema.levels or options.firth or len(problem.classes) > 2:
+    if (
+        not schema.levels
+        or options.firth
+        or len(problem.classes) > 2
+        or "absorb" in problem.data.family.refuses
+    ):
         return ""
     column = max(schema.levels, key=lambda column: len(schema.levels[column]))
     if 2 * len(schema.levels[column]) * len(schema.levels) < schema.n_features:
@@ -165,102 +169,11 @@ def make_control(problem: Problem, options: Options) -> Control:
     tol = promise if options.tol is None else options.tol
     is_small = shape.rows * (shape.dense + shape.entries) <= SMALL_ENTRIES
     polish = options.covariance is not None or (options.solver == "auto" and is_small)
-    control = Control(tol, options.max_iter, polish and tol <= promise, False, options.solver)
+    polish = polish and tol <= promise
+    has_dear_steps = problem.data.block is not None or not problem.data.family.is_logit
+    if polish and has_dear_steps and shape.rows > MANY_ROWS:
+        polish, tol = False, min(tol, NEARLY_POLISHED)
+    control = Control(tol, options.max_iter, polish=polish, method=options.solver)
     if (callback := options.callback) is not None:
         control.callback = lambda iteration, theta: callback(iteration)
     return control
-
-
-def settle_polish(control: Control, problem: Problem) -> Control:
-    """Where each step is dear, many rows get a thousandth of a standard error, and not 8 digits."""
-    if control.polish and problem.data.shape.rows > SMALL_ENTRIES:
-        control.polish, control.tol = False, min(control.tol, POLISHED)
-    return control
-
-
-def has_no_active_bound(penalty: Penalty, theta: np.ndarray) -> bool:
-    return bool(((penalty.lower < theta) & (theta < penalty.upper))[penalty.is_movable()].all())
-
-
-def make_model(
-    problem: Problem, objective: Objective, solution: Solution, control: Control, options: Options
-) -> Model:
-    inference = infer(problem, objective, solution, options)  # It may add to the passes.
-    return Model(
-        *problem.coefficients(solution.theta, objective.penalty, options),
-        problem.classes,
-        solution.status,
-        solution.value,
-        solution.gap,
-        objective.n_passes,
-        tuple(control.history),
-        problem.schema.feature_names([j - 1 for j in solution.aliased]) if solution.aliased else (),
-        ()
-        if inference.limits is None
-        else tuple(
-            compress(problem.schema.feature_names(), inference.limits[:, 1:].any(axis=0).flat)
-        ),
-        problem.schema,
-        options.threads,
-        inference,
-        problem.n_dropped,
-    )
-
-
-def describe_method(penalty: Penalty, options: Options) -> str:
-    if options.firth or penalty.is_plain:
-        return "firth" if options.firth else "likelihood"
-    return "penalised" if penalty.is_smooth or penalty.l2.any() or penalty.l1.any() else "bounded"
-
-
-def infer(
-    problem: Problem, objective: Objective, solution: Solution, options: Options
-) -> Inference:
-    """It reads the data only for a covariance that is wanted and valid, or after Firth's fit."""
-    data, penalty, theta = problem.data, objective.penalty, solution.theta
-    method, loss = describe_method(penalty, options), solution.value
-    if method == "firth":
-        loss = objective.evaluate(theta).loss
-    elif method != "likelihood":
-        loss -= penalty.value(theta)
-    if method == "bounded" and has_no_active_bound(penalty, theta):
-        method = "likelihood"  # No bound is active, so it is the plain optimum.
-    reference = problem.reference(options)
-    saturated = saturated_loglik(data) if isinstance(data, Batch) else math.nan
-    inference = Inference(
-        method, bool(options.intercept), reference, problem.total_weight, -loss, saturated,
-        math.nan if data.has_offset or method == "penalised" else -objective.null_loss(),
-        has_offset=data.has_offset,
-        counts_rows=options.counts_rows(problem.weighting),
-        n_sampled=problem.count_rows() if problem.weighting == "sample" else None,
-        rows_mark=mark_rows(data) if method == "likelihood" and isinstance(data, Batch) else None,
-    )  # fmt: skip
-    is_settled, separation, free = solution.status == "converged", solution.separation, None
-    if separation is not None:
-        inference = inference._replace(limits=problem.limits(separation, reference))
-        if is_settled := separation.optimum is not None:
-            theta, free = separation.optimum, separation.estimated.T.copy()
-    if not (options.covariance and inference.is_regular and is_settled):
-        return inference
-
-    if free is None:
-        free = penalty.is_movable().T.copy()
-        if len(free) > 1:
-            free[-1 if reference is None else reference] = False
-    objective.n_passes += 1
-    rows = data  # The problem's own, which have the clusters.
-    for direction in separation.stages if separation else ():
-        rows = rows.map(without_separated, direction)
-    sandwich = Sandwich(problem.weighting != "frequencies", problem.class_factors)
-    covariance, n_clusters, loglik, saturated = estimate(
-        rows, theta, free, sandwich if options.covariance == "robust" else None
-    )
-    if covariance is not None:
-        covariance = problem.covariance(covariance, free, penalty, inference)
-    return inference._replace(
-        loglik=loglik,
-        loglik_saturated=saturated,
-        errors="clustered" if n_clusters else options.covariance,
-        n_clusters=n_clusters,
-        covariance=covariance,
-    )

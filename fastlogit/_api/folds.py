@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,29 @@ def stratified(labels: np.ndarray | None, n_rows: int, count: Any) -> Iterator[F
     fold = np.empty(n_rows, np.min_scalar_type(count))
     fold[order] = np.arange(n_rows) % count
     return ((np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count))
+
+
+def whole_units(units: np.ndarray, count: Any) -> list[Fold]:
+    """Deals out the units, which are runs of rows, numbered in order."""
+    n_units = int(units[-1]) + 1
+    if isinstance(count, Integral) and count > n_units:
+        raise ValueError(f"folds is {count}, but there are only {n_units} groups.")
+    folds = []
+    for _, held_out in stratified(None, n_units, count):
+        is_held_out = np.isin(units, held_out)
+        folds.append((np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)))
+    return folds
+
+
+def in_units(rows: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """The same rows in order, which must make up whole units."""
+    copies = np.bincount(rows, minlength=len(units))
+    if np.diff(copies)[np.diff(units) == 0].any():
+        raise ValueError(
+            "folds split a group, and a conditional model needs each one whole. Pass a number of "
+            "folds, or a splitter that uses the groups, such as GroupKFold(5)."
+        )
+    return np.sort(rows)
 
 
 def check_folds(folds: Any, n_rows: int, is_kept: np.ndarray | None = None) -> list[Fold]:

@@ -17,6 +17,8 @@ from .._data.labels import encode
 from .._data.messages import listed, require_choice
 from .._data.schema import Schema
 from .._kernels.machine import allow_late_imports
+from .._objective.family import Family
+from .._objective.registry import find_family
 from .._solvers.control import Iteration
 from .._solvers.strategy import SOLVERS
 from ..exceptions import ConvergenceWarning
@@ -34,7 +36,6 @@ class Dialect(NamedTuple):
     has_firth: bool = True
     convergence_warning: type[Warning] = ConvergenceWarning
     is_lenient: bool = False  # Whether ambiguous input gets a warning, and not an error.
-    is_ordinal: bool = False  # Whether each value of y is a level, and a row has one score.
 
 
 @dataclass(slots=True)
@@ -60,13 +61,22 @@ class Options:
     class_weight: Any = None
     missing: str = "error"
     l1_groups: Any = None
+    family: str = "logit"
     dialect: Dialect = field(default=Dialect(), init=False)
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], function: str) -> Options:
+    def of(cls, given: Mapping[str, Any], function: str, family: str | None = None) -> Options:
+        """`family` is one that the function itself implies."""
+        if family is not None:
+            require_choice("family", given.get("family", family), (family,))
+            given = {**given, "family": family}
         if unknown := sorted(given.keys() - {each.name for each in fields(cls) if each.init}):
             raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
         return cls(**given)
+
+    @property
+    def family_type(self) -> type[Family]:
+        return find_family(self.family)
 
     def but(self, **changes: Any) -> Options:
         changed = copy(self)
@@ -96,6 +106,7 @@ class Options:
 
     def __post_init__(self) -> None:
         allow_late_imports()
+        find_family(self.family)
         require_choice("solver", self.solver, SOLVERS)
         require_choice("covariance", self.covariance, (None, "classical", "robust"))
         require_choice("intercept", self.intercept, (True, False))

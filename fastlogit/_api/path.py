@@ -21,14 +21,22 @@ from .._results.model import Model
 from .._solvers.control import Control, Solution
 from .._solvers.strategy import solve_all_columns
 from .._solvers.working_set import WorkingSets, needs_working_sets
-from .fitting import Fitted, fit_quietly, make_control, make_model, refusing_bad_values
+from .findings import make_model
+from .fitting import Fitted, fit_quietly, make_control, refusing_bad_values
 from .options import MAX_ITER, Dialect, Options, PerColumn, require_count
 from .options import strengths as non_negative
-from .problem import Problem, read_problem
+from .posing import Absorb, pose_any
+from .problem import Problem
 from .progress import progress_bar
 from .reporting import advising_on_missing, report
 
 PATH_DIALECT = Dialect("Give every column a strength and a penalty factor above zero", False)
+LEAST_L1_RATIO = 0.01  # With less, no sensible strength zeroes every coefficient.
+FREE_TOLERANCE = 1e-13  # Of the fit to the columns that have no penalty.
+PAST_THE_CORNER = 1 + 1e-9  # So that rounding leaves no coefficient at the first strength.
+TALL_RANGE, WIDE_RANGE = 1e-4, 1e-2  # From the first strength to the last, as in glmnet.
+RIDGE_RANGE = 100, 1e-4  # The first and the last strength of L2, beside the curvature.
+EVEN_SPACING = 0.01  # The relative slack within which three strengths are in geometric series.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,6 +66,10 @@ class Path(Sequence[Model]):
         return np.array([model.intercept for model in self.models])
 
     @property
+    def thresholds(self) -> np.ndarray:
+        return np.array([model.thresholds for model in self.models])
+
+    @property
     def converged(self) -> np.ndarray:
         return np.array([model.converged for model in self.models])
 
@@ -77,7 +89,7 @@ class Path(Sequence[Model]):
 @advising_on_missing
 def fit_path(
     X: Any,
-    y: Any,
+    y: Any = None,
     l1_ratio: float = 1.0,
     strengths: int | ArrayLike = 100,
     *,
@@ -87,6 +99,8 @@ def fit_path(
     sampling_weights: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
+    groups: Any = None,
+    absorb: Absorb = None,
     **options: Any,
 ) -> Path:
     """Fit at each of several strengths, each from the last one's solution.
@@ -95,17 +109,27 @@ def fit_path(
 
     Parameters
     ----------
+    X, y : as in `fit`, so also a stream or a Dask collection
     strengths : their values, or how many to space evenly on a log scale
         The first of those is the least at which L1 zeroes every coefficient.
     standardize : whether to penalise each numeric column on the scale of its own deviation
         Coefficients come back in X's units either way.
     penalty_factors : a multiplier of the strength for each column of X, in order or by name
         Zero leaves a column free.
-    weights, sampling_weights, offset, clusters, **options : as in `fit`, except for `l1` and `l2`
+    weights, sampling_weights, offset, clusters, groups, absorb : as in `fit`
+    **options : those of `fit`, such as `family`, except for `l1` and `l2`
     """
     settings = Options.of(options | {"standardize": standardize}, "fit_path")
     settings.dialect = PATH_DIALECT
-    problem = read_problem(X, y, weights, offset, settings, clusters, sampling_weights)
+    per_row = {
+        "y": y,
+        "weights": weights,
+        "sampling_weights": sampling_weights,
+        "offset": offset,
+        "clusters": clusters,
+        "groups": groups,
+    }
+    problem = pose_any(X, per_row, settings, absorb)
     path = PenaltyPath(problem, settings, l1_ratio, penalty_factors)
     values = path.strengths(strengths)
     with progress_bar(settings.progress, "fit", len(values)) as advance:
@@ -144,7 +168,7 @@ class PenaltyPath:
                 "l1, l2 and firth do not apply to a path. Its penalty is set by strengths, "
                 "l1_ratio and penalty_factors."
             )
-        if not problem.schema.n_columns:
+        if problem.schema.n_columns == len(problem.schema.absorbed):
             raise ValueError("X has no columns, so no strength has any effect. Use fastlogit.fit.")
         self.problem, self.l1_ratio = problem, float(l1_ratio)
         self.factors = non_negative("penalty_factors", factors, problem.schema, 1.0)
@@ -160,7 +184,7 @@ class PenaltyPath:
     @property
     def starts_at_zero(self) -> bool:
         """Whether there is enough L1 for the first of the spaced strengths to zero everything."""
-        return self.l1_ratio >= 0.01
+        return self.l1_ratio >= LEAST_L1_RATIO
 
     def smallest_scale(self) -> float:
         """The strength that holds back the narrowest column, over that for the widest."""
@@ -187,35 +211,44 @@ class PenaltyPath:
         require_memory(size, f"A path of {count:,} models", "Use fewer strengths.")
 
     def _spaced(self, count: int) -> np.ndarray:
-        unit, shape = self.unit, self.problem.data.shape
+        unit, rows = self.unit, self.problem.rows
         sizes = (unit.l1 / self.l1_ratio if self.l1_ratio else np.sqrt(unit.l2))[:, 0]
-        free = np.flatnonzero(sizes == 0)
-        data = self.problem.data
-        assert isinstance(data, Batch)
-        theta = unit.project(np.zeros(unit.shape))  # Bounds may exclude zero.
-        theta[free] = 0
-        rest = data.restricted(theta if theta.any() else None, free)
         with refusing_bad_values(self.problem):
-            part = Objective(rest, unit.select(free).simplified())
-            theta[free] = solve_all_columns(part, None, Control(1e-13, MAX_ITER)).theta
-        gradient = Objective(data, unit).evaluate(theta).gradient * unit.is_movable()
+            theta = self._without_penalised(sizes == 0)
+        gradient = Objective(rows, unit).evaluate(theta).gradient * unit.is_movable()
         if not np.isfinite(gradient).all():
-            data.refuse(self.problem.schema)
+            self.problem.data.refuse(self.problem.schema)
         if not unit.is_smooth:  # A slope into a bound moves nothing.
             gradient *= np.where(gradient < 0, theta < unit.upper, theta > unit.lower)
         slopes = abs(gradient).max(axis=1)[sizes > 0] / sizes[sizes > 0]
         if unit.is_grouped:
             slopes = unit.group_norms(gradient) * self.l1_ratio
-        steepest = float(slopes.max(initial=0)) * (1 + 1e-9) or 1.0
-        is_tall = shape.rows > shape.columns
+        steepest = float(slopes.max(initial=0)) * PAST_THE_CORNER or 1.0
         if self.starts_at_zero:
-            top = steepest / self.l1_ratio
-            return np.geomspace(top, top * (1e-4 if is_tall else 1e-2), count)
+            top, is_tall = (
+                steepest / self.l1_ratio,
+                rows.shape.rows > self.problem.schema.n_features,
+            )
+            return np.geomspace(top, top * (TALL_RANGE if is_tall else WIDE_RANGE), count)
         # L2 zeroes nothing. It is measured against the curvature, which goes as a slope squared.
-        curvature = max(
-            steepest**2 / self.problem.total_weight, steepest * self.options.standardize
-        )
-        return np.geomspace(100 * curvature, 1e-4 * curvature, count)
+        curvature = steepest**2 / self.problem.total_weight
+        if self.options.standardize:
+            curvature = max(curvature, steepest)
+        return np.geomspace(RIDGE_RANGE[0] * curvature, RIDGE_RANGE[1] * curvature, count)
+
+    def _without_penalised(self, is_free: np.ndarray) -> np.ndarray:
+        """The optimum at an infinite strength."""
+        unit, rows, free = self.unit, self.problem.rows, np.flatnonzero(is_free)
+        theta, control = unit.project(np.zeros(unit.shape)), Control(FREE_TOLERANCE, MAX_ITER)
+        theta[free] = 0
+        held = theta if theta.any() else None  # Bounds may exclude zero.
+        if isinstance(rows, Batch) and rows.columns_block is None:  # A copy of a few columns.
+            part = Objective(rows.restricted(held, free), unit.select(free).simplified())
+            theta[free] = solve_all_columns(part, None, control).theta
+            return theta
+        rows = rows if held is None else rows.map(_with_scores_as_offset, held)
+        whole = Objective(rows, unit.scaled(0).pin(~is_free).simplified())
+        return theta + solve_all_columns(whole, None, control).theta
 
     def fit(
         self,
@@ -229,7 +262,7 @@ class PenaltyPath:
         values, warm = strengths[order].tolist(), warm or WarmStart()
         turns = guide and [guide[index].solution.theta for index in order]
         fits: list[Fitted] = []
-        whole = Objective(problem.data, self.unit)
+        whole = Objective(problem.rows, self.unit)
         has_sets = needs_working_sets(whole) and not problem.has_one_class
         sets = WorkingSets(whole, solve_all_columns) if has_sets else None
 
@@ -248,14 +281,16 @@ class PenaltyPath:
                 controls = [make_control(problem, options) for _ in run]
                 with refusing_bad_values(problem):
                     solutions = sets.solve(penalties, start_after, controls)
-                for whole.penalty, solution, control in zip(
-                    penalties, solutions, controls, strict=False
-                ):
-                    fits.append(
-                        Fitted(make_model(problem, whole, solution, control, options), solution)
-                    )
+                for penalty, solution, control in zip(penalties, solutions, controls, strict=False):
+                    whole.penalty = penalty
+                    model = make_model(problem, whole, solution, control, options)
+                    fits.append(Fitted(model, solution))
             advance(len(fits) - done)
         return [fits[place] for place in order.argsort()]
+
+
+def _with_scores_as_offset(batch: Batch, theta: np.ndarray) -> Batch:
+    return batch.changed(offset=batch.scores(theta))
 
 
 def _start(
@@ -268,9 +303,8 @@ def _start(
         change = guide[index] - guide[index - 1]
     else:
         first, middle, last = strengths[max(index - 2, 0)], strengths[index - 1], strengths[index]
-        if len(past) < 2 or not (
-            last > middle / 2 and abs(first * last - middle**2) < middle**2 / 100
-        ):
+        is_even = abs(first * last - middle**2) < EVEN_SPACING * middle**2
+        if len(past) < 2 or not is_even or last <= middle / 2:
             return past[-1]
         change = past[-1] - past[-2]
         if len(past) > 2:

@@ -1,47 +1,55 @@
-"""A user's data and options in the solvers' terms, and the way back."""
+"""A user's data in the solvers' terms, and the way back."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.penalty import Penalty
 from .._data.design import ColumnTransform
-from .._data.inputs import (
-    Inputs,
-    PerRow,
-    read_inputs,
-    require_some_rows,
-    review_columns,
-    review_target,
-)
-from .._data.labels import encode_clusters
 from .._data.memory import require_memory
 from .._data.schema import Schema
-from .._data.targets import (
-    class_factors,
-    find_reference,
-    given_weights,
-    read_offset,
-    read_target,
-    weighting_of,
-)
+from .._data.targets import class_factors, find_reference
 from .._objective.batch import Batch
+from .._objective.block import Part
 from .._objective.evaluation import Data, Evaluation, Request, Sketch, Structure
 from .._results.record import Inference
 from .._solvers.control import Separation
-from .options import Options, column_groups, per_column, strengths
+from .options import Options
+from .penalties import make_penalty
 from .starts import match_start
 
 CANCELLED = 1e-9  # A difference this small beside its terms is rounding.
+CONSTANT = 1e-14  # The same for a variance, beside the mean square.
+MANY_PARAMETERS = 100_000
+BYTES_PER_PARAMETER = 240  # Of the solver's vectors.
+
+
+class Divergence(NamedTuple):
+    """A separation, with the intercept in X's units. Arrays are (features, scores)."""
+
+    direction: np.ndarray
+    undetermined: np.ndarray
+    direction_sizes: np.ndarray  # Of the terms that each entry is the sum of.
+    undetermined_sizes: np.ndarray
+
+    def signs_of(self, function: Callable[..., Any], size_of: Callable[..., Any]) -> np.ndarray:
+        """For a linear function of the coefficients: its sign where it is infinite, else 0."""
+        along, anywhere = (
+            np.sign(function(vector)) * (abs(function(vector)) > CANCELLED * size_of(sizes))
+            for vector, sizes in zip(self[:2], self[2:], strict=True)
+        )
+        return np.where(along * anywhere, along, anywhere).astype(np.int8)
 
 
 @dataclass(slots=True)
 class Problem:
+    """Rows with their family and any block. With a penalty, it is all that the pipeline takes."""
+
     data: Data
     schema: Schema
     classes: np.ndarray
@@ -49,15 +57,39 @@ class Problem:
     weighting: str = "frequencies"  # See `weighting_of`.
     n_dropped: int = 0
     class_factors: np.ndarray | None = None  # Of `class_weight`, which are in the data's weights.
+    order: np.ndarray | None = None  # The user's row behind each, if the family has moved them.
+    _rows: Data | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         totals, shape = self.data.class_weights, self.data.shape
-        if shape.n_params > 100_000:
+        if shape.n_params > MANY_PARAMETERS:
             require_memory(
-                240 * shape.n_params,
+                BYTES_PER_PARAMETER * shape.n_params,
                 f"A model of {shape.columns:,} columns and {len(totals):,} classes",
                 "Check that y holds classes, and that no column is an identifier.",
             )
+
+    @property
+    def rows(self) -> Data:
+        """What the solver reads: in memory if they are few, and without those that tell nothing."""
+        if self._rows is None:
+            rows = self.data.gathered()
+            self._rows = rows if rows.block is None else rows.block.informative(rows)
+        return self._rows
+
+    @property
+    def parts(self) -> list[Part]:
+        family, block = self.data.family, self.data.block
+        return [family] if block is None else [family, self.rows.block]
+
+    @property
+    def has_intercept(self) -> bool:
+        """False where a part takes its place."""
+        block = self.data.block
+        return self.data.family.has_intercept and (block is None or block.has_intercept)
+
+    def idle(self) -> list[int]:
+        return [feature for part in self.parts for feature in part.idle(self.data).tolist()]
 
     @property
     def total_weight(self) -> float:
@@ -67,17 +99,21 @@ class Problem:
     def has_one_class(self) -> bool:
         return bool(np.count_nonzero(self.data.class_weights) < 2)
 
-    def require_two_classes(self, lenient: bool = False) -> None:
-        """scikit-learn asks only that y has them, since bagging gives some rows no weight."""
+    def require_outcomes(self, lenient: bool = False) -> None:
+        """scikit-learn asks only that y has two classes, since bagging gives some rows no weight."""
         totals = self.data.class_weights
-        if not self.has_one_class:
-            return
         if not totals.any():
             raise ValueError("The weights are all zero, so there is nothing to fit.")
-        if not lenient or len(totals) < 2:
+        if self.has_one_class and not (lenient and len(totals) > 1):
             raise ValueError(
                 f"y has only one class ({self.classes[totals.argmax()]}) with any weight, "
                 "and a model needs at least two."
+            )
+        self.data.family.require_outcomes(self.classes, totals)
+        if self.schema.absorbed and not self.rows.class_weights.any():
+            raise ValueError(
+                "No row is left to fit: within the absorbed levels the outcome never varies. "
+                "Absorb fewer columns."
             )
 
     def count_rows(self) -> int:
@@ -96,89 +132,30 @@ class Problem:
 
     def penalty(self, options: Options) -> Penalty:
         """Also settles the baselines."""
-        schema, shape = self.schema, self.data.shape
-        l2, l1 = strengths("l2", options.l2, schema), strengths("l1", options.l1, schema)
-        factors = self.deviations() if options.standardize and (l2.any() or l1.any()) else None
-        if schema.levels or options.baseline:
-            unpenalised = np.broadcast_to((l1 == 0) & (l2 == 0), schema.n_columns)
-            columns = [j for j in schema.levels if unpenalised[j] and j not in schema.absorbed]
-            # Without an intercept, the first such column takes its place, as in R.
-            columns = columns if options.intercept else columns[1:]
-            self.schema = schema = schema.with_baselines(columns, options.baseline or {})
-
-        l2, limits = self._spread(l2, 0), None
-        if schema.absorbed:
-            l2[1:][schema.is_absorbed] = 0
-        if options.bounds is not None or (l1.any() if l1.ndim else l1):
-            if options.solver in ("gd", "newton-cg"):
-                raise ValueError(
-                    f'solver="{options.solver}" cannot handle l1 or bounds. '
-                    '"auto", "lbfgs" and "newton" can.'
-                )
-            limits = (self._spread(l1, 0), *self._bounds(options))
-        pinned = [1 + column for column in schema.dropped] + [0] * (not options.intercept)
-        if self.column_transform is not None or factors is not None:
-            scale = self.scales()[:, None]
-            size = scale if factors is None else scale * factors[:, None]
-            with np.errstate(over="ignore"):
-                l2 = l2 * size * size
-                limits = limits and (limits[0] * size, limits[1] / scale, limits[2] / scale)
-            pinned += np.flatnonzero(l2[:, 0] == np.inf).tolist()
-            l2[l2 == np.inf] = 0
-        penalty = Penalty(l2, limits)
-        if pinned:
-            penalty = penalty.pin(pinned)
-        reference = self.reference(options)
-        if reference is not None and shape.n_scores > 1 and not penalty.is_plain:
-            penalty = penalty.pin(np.s_[:, reference])
-        return penalty if options.l1_groups is None else self._grouped(penalty, options)
-
-    def _grouped(self, penalty: Penalty, options: Options) -> Penalty:
-        from .._core.groups import GroupPenalty
-
-        if options.bounds is not None:
-            raise ValueError("l1_groups cannot be combined with bounds.")
-        labels = np.append(0, column_groups(options.l1_groups, self.schema)[self.schema.sources])
-        if penalty.is_smooth:
-            raise ValueError(
-                "l1_groups needs an L1 penalty: l1, or in a path l1_ratio, above zero."
-            )
-        sizes = np.bincount(labels, ((penalty.l1 > 0) & penalty.is_movable()).sum(axis=1))
-        limits = penalty.l1 * np.sqrt(sizes.clip(1))[labels, None], penalty.lower, penalty.upper
-        return GroupPenalty(penalty.l2, limits, penalty.pinned, labels)
-
-    def _spread(self, values: np.ndarray, intercept: float) -> np.ndarray:
-        spread = np.empty((self.data.shape.n_features, self.data.shape.n_scores))
-        spread[1:] = self.schema.per_design_column(values)[:, None] if values.ndim else values
-        spread[0] = intercept
-        return spread
+        return make_penalty(self, options)
 
     def scales(self) -> np.ndarray:
-        if self.column_transform is None:
-            return np.ones(self.data.shape.n_features)
-        return np.append(1, self.column_transform.scale)
+        """For each feature, its coefficient in X's units over the solvers'."""
+        scales = np.ones(self.data.shape.n_features)
+        if self.column_transform is not None:
+            scales[self._columns] = self.column_transform.scale
+        return scales
+
+    @property
+    def _columns(self) -> slice:
+        return slice(1, 1 + self.data.shape.columns)
 
     def deviations(self) -> np.ndarray:
-        """Of the numeric columns, in X's units; 1 for levels, constants and the intercept."""
+        """Of the numeric columns, in X's units, and 1 for constants and all other features."""
         sums = self.data.reduce(_moments)
         if not np.isfinite(sums.diagonal).all():
             self.data.refuse(self.schema)
         means, squares = (moment[:, 0] / sums.first[0] for moment in (sums.first, sums.diagonal))
         variances = squares - means**2
-        varies = variances > 1e-14 * squares
+        varies = variances > CONSTANT * squares
         varies[1 + self.schema.n_numeric :] = False
-        return np.sqrt(np.where(varies, variances, 1)) / self.scales()
-
-    def _bounds(self, options: Options) -> tuple[np.ndarray, np.ndarray]:
-        lower, upper = (
-            self._spread(per_column("bounds", side, self.schema, none), none)
-            for side, none in zip(options.bounds or (None, None), (-np.inf, np.inf), strict=True)
-        )
-        is_empty = ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)
-        for j in np.flatnonzero(is_empty[:, 0])[:1]:
-            column = self.schema.describe(int(self.schema.sources[j - 1]))
-            raise ValueError(f"bounds leave no value for {column}: {lower[j, 0]} to {upper[j, 0]}.")
-        return lower, upper
+        deviations = np.sqrt(np.where(varies, variances, 1))
+        return np.append(deviations, np.ones(self.data.shape.thresholds)) / self.scales()
 
     def reference(self, options: Options) -> int | None:
         if options.reference is None:
@@ -186,52 +163,76 @@ class Problem:
         return find_reference(self.classes, options.reference)
 
     def start(self, start: Any, penalty: Penalty) -> np.ndarray | None:
-        """From a model, or (coef, intercept)."""
+        """From a model, or (coef, intercept). Only slopes count where there is no intercept."""
         if start is None:
             return None
-        theta = self.schema.to_theta(*match_start(start, self.schema, self.classes))
-        if not np.isfinite(theta).all():
+        data = self.data
+        given = self.schema.to_theta(
+            *match_start(start, self.schema, self.classes, penalty.n_scores)
+        )
+        if not np.isfinite(given).all():
             raise ValueError("start must be finite.")
-        if self.column_transform is not None:
-            theta[0] += np.einsum("j,jk->k", self.column_transform.centre, theta[1:])
-            theta /= self.scales()[:, None]
-        return penalty.project(theta)
+        if self.has_intercept:
+            theta = given
+            if self.column_transform is not None:
+                theta[0] += np.einsum("j,jk->k", self.column_transform.centre, theta[1:])
+        elif self.schema.absorbed:  # The levels' own odds do better than slopes without them.
+            return None
+        else:
+            theta = data.family.null_fit(data)[0]
+            theta[self._columns] = given[1:]
+        return penalty.project(theta / self.scales()[:, None])
 
-    def untransform(self, theta: np.ndarray) -> np.ndarray:
-        """Along the first axis: the coefficients of X as it is, from those that the solvers see."""
+    def untransform(self, theta: np.ndarray, features: Any = slice(None)) -> np.ndarray:
+        """Along the first axis: the coefficients of X as it is, from those that the solvers see.
+
+        It may have only some `features`, from the intercept on, among them all that are centred.
+        """
         if self.column_transform is None:
             return theta
-        theta = np.einsum("j,j...->j...", self.scales(), theta)
-        theta[0] -= np.einsum("j,j...->...", self.column_transform.centre, theta[1:])
+        theta = np.einsum("j,j...->j...", self.scales()[features], theta)
+        theta[0] -= np.einsum("j,j...->...", self._centres()[features], theta)
         return theta
 
-    def covariance(
-        self, estimated: np.ndarray, free: np.ndarray, penalty: Penalty, fit: Inference
-    ) -> np.ndarray:
-        """For a model's terms, class by class, from that of the (classes, features) in `free`.
+    def _centres(self) -> np.ndarray:
+        centres = np.zeros(self.data.shape.n_features)
+        if self.column_transform is not None:
+            centres[self._columns] = self.column_transform.centre
+        return centres
 
-        The rows and columns of the terms that have no finite estimate are NaN.
-        """
-        whole: np.ndarray = np.zeros((free.size, free.size))
-        whole[np.ix_(free.ravel(), free.ravel())] = estimated
-        whole = whole.reshape(free.shape * 2)
+    def terms(self) -> np.ndarray:
+        """The features whose covariance a model has, with any baselines: all but a block's."""
+        features = np.arange(1 + self.data.shape.columns)
+        return (
+            features[np.append(True, ~self.schema.is_absorbed)]
+            if self.schema.absorbed
+            else features
+        )
+
+    def covariance(self, whole: np.ndarray, penalty: Penalty, fit: Inference) -> np.ndarray:
+        """For a model's terms, class by class, from the solvers' (classes, `terms`) squared."""
         with np.errstate(over="ignore", invalid="ignore"):
             for axis in (1, 3):
-                whole = self.untransform(whole.swapaxes(0, axis)).swapaxes(0, axis)
+                whole = self.untransform(whole.swapaxes(0, axis), self.terms()).swapaxes(0, axis)
             whole = self.covariance_of_terms(whole, penalty, fit)
             return (whole + whole.T) / 2
 
     def covariance_of_terms(
         self, whole: np.ndarray, penalty: Penalty, fit: Inference
     ) -> np.ndarray:
-        """From (..., classes, features, classes, features), for X in its own units."""
-        terms = np.append(0, self.schema.to_features(np.arange(1, penalty.n_features)))
-        fixed = ~penalty.is_movable().T[:, terms] | (
-            False if fit.limits is None else fit.limits != 0
-        )
+        """From (..., classes, `terms`, classes, `terms`), for X in its own units.
+
+        The rows and columns of the terms that have no finite estimate are NaN.
+        """
+        shown = np.append(0, 1 + self.schema.features)
+        fixed = ~penalty.is_movable().T[:, shown]
+        fixed[:, 0] |= not fit.has_intercept
+        if fit.limits is not None:
+            fixed |= fit.limits != 0
         with np.errstate(over="ignore", invalid="ignore"):
             for axis in (-3, -1):
-                whole = whole.take(terms, axis) if self.schema.levels else whole
+                if self.schema.levels:
+                    whole = whole.take(self.terms().searchsorted(shown), axis)
                 if penalty.n_scores > 1:
                     reference = -1 if fit.reference is None else fit.reference
                     whole, fixed[reference] = whole - whole.take([reference], axis - 1), True
@@ -239,19 +240,26 @@ class Problem:
         whole[..., fixed.ravel(), :] = whole[..., fixed.ravel()] = np.nan
         return whole
 
-    def limits(self, separation: Separation, reference: int | None) -> np.ndarray:
-        """(rows of coef, terms): the sign of each term that has no finite estimate, else 0."""
+    def divergence(self, separation: Separation, reference: int | None) -> Divergence:
         vectors = np.stack([separation.direction, separation.undetermined], axis=1)
         sizes = abs(vectors).max(axis=2, keepdims=True)
         if vectors.shape[2] > 1:
             vectors = vectors - vectors[..., [-1 if reference is None else reference]]
-        if self.column_transform is not None:
-            centre, scale = self.column_transform
-            vectors[0] -= np.einsum("j,j...->...", centre * scale, vectors[1:])
-            sizes[0] += np.einsum("j,j...->...", abs(centre) * scale, sizes[1:])
-        along, anywhere = np.moveaxis(np.sign(vectors) * (abs(vectors) > CANCELLED * sizes), 1, 0)
-        limits = np.where(along * anywhere, along, anywhere).astype(np.int8).T
-        return np.column_stack([limits[:, 0], self.schema.to_features(limits[:, 1:])])
+        shifts = self._centres() * self.scales()
+        vectors[0] -= np.einsum("j,j...->...", shifts, vectors)
+        sizes[0] += np.einsum("j,j...->...", abs(shifts), sizes)
+        return Divergence(*vectors.swapaxes(0, 1), *sizes.swapaxes(0, 1))
+
+    def limits(self, separation: Separation, reference: int | None) -> np.ndarray:
+        """(rows of coef, terms): the sign of each term that has no finite estimate, else 0."""
+        shown = np.append(0, 1 + self.schema.features)
+
+        def of_terms(vector: np.ndarray) -> np.ndarray:
+            return vector[shown].T
+
+        limits = self.divergence(separation, reference).signs_of(of_terms, of_terms)
+        limits[:, 0] *= self.has_intercept
+        return limits
 
     def coefficients(
         self, theta: np.ndarray, penalty: Penalty, options: Options
@@ -261,7 +269,7 @@ class Problem:
         `theta` may have an axis of models between its features and its classes.
         """
         theta = self.untransform(theta)
-        intercept = theta[0].copy()
+        intercept = theta[0].copy() if self.has_intercept else np.zeros(theta.shape[1:])
         if theta.shape[-1] > 1:
             reference = self.reference(options)
             if penalty.is_plain:
@@ -269,95 +277,23 @@ class Problem:
                 intercept = theta[0].copy()
             elif reference is None:
                 intercept -= intercept.mean(axis=-1, keepdims=True)
-        coef = theta[1:].transpose(*range(1, theta.ndim), 0)
+        coef = theta[self._columns].transpose(*range(1, theta.ndim), 0)
         return np.ascontiguousarray(self.schema.to_features(coef)), intercept
 
 
 def _moments(batch: Batch) -> Evaluation:
     flat = batch.flat(design=batch.design.canonical())
     request = Request(gradient=False, sketch=Sketch(Structure.DIAGONAL))
-    return flat.evaluate(np.zeros((batch.shape.n_features, 1)), None, request, False)
+    return flat.evaluate(np.zeros((flat.shape.n_features, 1)), None, request, False)
 
 
-def read_problem(
-    X: Any,
-    y: Any,
-    weights: Any,
-    offset: Any,
-    options: Options,
-    clusters: Any = None,
-    sampling_weights: Any = None,
-) -> Problem:
-    per_row = {
-        "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
-        "clusters": clusters,
-    }  # fmt: skip
-    return pose(read_data(X, per_row, options), options)
+def __getattr__(name: str) -> Any:  # TEMPORARY
+    from importlib import import_module
 
+    if name == "require_absorbing":
+        from .refusals import require_support
 
-def read_data(
-    X: Any, per_row: PerRow, options: Options, absorb: Sequence[str] | None = None
-) -> Inputs:
-    """With a formula for X, y is its table, and it settles `options.intercept` and `baseline`.
-
-    `absorb` is None where that is not offered.
-    """
-    is_lenient, names = options.dialect.is_lenient, () if absorb is None else list(absorb)
-    if not all(isinstance(name, str) for name in names):
-        raise TypeError("absorb takes the names of columns, as strings.")
-    if isinstance(X, str) and not is_lenient:
-        from .._data.formula.reading import parse_for, read_formula
-
-        table, per_row = per_row["y"], per_row | {"y": None}
-        parsed = parse_for(X, table, per_row, names)
-        if names := parsed.absorbed:
-            require_absorbing(names, absorb is not None)
-        inputs, learnt = read_formula(
-            parsed, table, per_row, options.missing, options.intercept, options.baseline
-        )
-        options.intercept, options.baseline = learnt.has_intercept, learnt.baseline
-    else:
-        inputs = read_inputs(X, per_row, options.missing, is_lenient, names)
-    if not names:
-        return inputs
-    schema = inputs.schema
-    absorbed = tuple(column for column in schema.levels if schema.name(column) in names)
-    return inputs._replace(schema=replace(schema, absorbed=absorbed))
-
-
-def require_absorbing(names: Sequence[str], is_offered: bool) -> None:
-    if names and not is_offered:
-        raise ValueError(
-            f"Only fastlogit.fit absorbs the names after |. Here, add terms such as C({names[0]})."
-        )
-
-
-def pose(inputs: Inputs, options: Options) -> Problem:
-    """Also sets `options.covariance`, where the inputs imply it."""
-    design, schema, per_row = inputs[:3]
-    n, is_lenient = design.n_rows, options.dialect.is_lenient
-    require_some_rows(inputs)
-    if schema.levels:
-        review_columns(schema, n, is_lenient)
-    name, weights = given_weights(per_row)
-    is_ordinal = options.dialect.is_ordinal
-    target = read_target(per_row["y"], weights, n, 1, name, is_ordinal)
-    review_target(target, n, is_lenient)
-    if not is_lenient:  # scikit-learn requires sorted classes.
-        target = target.arranged(options.reference)
-    classes, labels, shares, weights, totals, *_ = target
-    n_scores = 1 if len(classes) <= 2 or is_ordinal else len(classes)
-    offset = read_offset(per_row["offset"], n, n_scores)
-    transform, is_moderate = design.choose_transform(options.intercept, weights)
-    design = design.transformed(transform)
-    data = Batch(
-        design, totals, labels, shares, weights, offset, is_moderate, options.threads, n_scores
-    )
-    if per_row["clusters"] is not None:
-        data.clusters = encode_clusters(per_row["clusters"], n)
-    weighting = weighting_of(name, weights)
-    options.settle_covariance(weighting, data.clusters is not None)
-    problem = Problem(data, schema, classes, transform, weighting, inputs.n_dropped)
-    problem = problem.weigh_classes(options.class_weight)
-    problem.require_two_classes(is_lenient)
-    return problem
+        return lambda names, _: require_support(Options(), absorbed=names, as_many=True)
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(import_module("fastlogit._api.posing"), name)

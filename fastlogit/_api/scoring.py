@@ -14,12 +14,12 @@ from .._data.optional import require
 from .._data.targets import all_shares
 from .._kernels import special
 from .._objective.batch import Batch
+from .._objective.family import LEAST_LOG_PROBABILITY
 from .fitting import Fitted
 
 # From the data, the held-out rows and the fits, to one score for each fit.
 Scorer = Callable[[Batch, np.ndarray, Sequence[Fitted]], np.ndarray]
-RowScore = Callable[[np.ndarray, Batch], np.ndarray]
-LEAST_LOG_PROBABILITY = float(np.log(np.finfo(float).eps))  # As in scikit-learn's log_loss.
+CHUNK_SCORES = 1 << 19  # That are held at once.
 
 
 def make_scorer(
@@ -30,7 +30,7 @@ def make_scorer(
     `extras` are the metric's arguments. Without them it gets the fit's weights.
     """
     if scoring in ("neg_log_loss", "accuracy") and set(extras or ()) <= {"sample_weight"}:
-        return _mean_of(_log_probability if scoring == "neg_log_loss" else _is_right, extras)
+        return _mean_of(scoring == "neg_log_loss", extras)
     metrics = require("sklearn.metrics", "sklearn")
     if isinstance(scoring, str) and scoring not in metrics.get_scorer_names():
         raise ValueError(f"scoring is {scoring!r}, which is not one of scikit-learn's names.")
@@ -53,7 +53,7 @@ def make_scorer(
         held_out, arguments = data.take(test), take_arguments(given, test, data.shape.rows)
         labels = classes[held_out.labels]
         return np.array(
-            [scorer(identity, _scores(held_out, [fit])[:, 0], labels, **arguments) for fit in fits]
+            [scorer(identity, _as_logits(held_out, fit), labels, **arguments) for fit in fits]
         )
 
     return score
@@ -68,6 +68,11 @@ def accepted(function: Callable[..., Any], keywords: Mapping[str, Any]) -> dict[
     if "offset" in given and "offset" not in parameters:
         raise TypeError(
             "The fit has an offset, so the scoring function needs the keyword `offset`, to pass "
+            "on to the model's predictions."
+        )
+    if "groups" in given and "groups" not in parameters:
+        raise TypeError(
+            "The model is conditional, so the scoring function needs the keyword `groups`, to pass "
             "on to the model's predictions."
         )
     if "sample_weight" in given and "sample_weight" not in parameters:
@@ -89,14 +94,21 @@ def _given(data: Batch, extras: Mapping[str, Any] | None) -> Mapping[str, Any]:
     return {} if data.weights is None else {"sample_weight": data.weights}
 
 
-def _mean_of(row_score: RowScore, extras: Mapping[str, Any] | None) -> Scorer:
+def _mean_of(is_loglik: bool, extras: Mapping[str, Any] | None) -> Scorer:
+    """The log-likelihood, or else the accuracy."""
+
     def score(data: Batch, test: np.ndarray, fits: Sequence[Fitted]) -> np.ndarray:
+        if not data.family.is_logit:
+            held_out = data.take(test)
+            family = held_out.family
+            mean = family.held_out_loglik if is_loglik else family.held_out_accuracy
+            return np.array([mean(held_out, fit.solution.theta) for fit in fits])
+        # Logit fits all share one read.
+        row_score = _log_probability if is_loglik else _is_right
         given = _given(data, extras).get("sample_weight")
         weights = np.ones(len(test)) if given is None else np.asarray(given, float)[test]
-        total, size = (
-            np.zeros(len(fits)),
-            1 + 2**19 // (len(fits) * data.n_scores + data.shape.dense),
-        )
+        total = np.zeros(len(fits))
+        size = 1 + CHUNK_SCORES // (len(fits) * data.n_scores + data.shape.dense)
         for first in range(0, len(test), size):
             part = data.take(test[first : first + size])
             by_row = row_score(_scores(part, fits), part)
@@ -104,6 +116,14 @@ def _mean_of(row_score: RowScore, extras: Mapping[str, Any] | None) -> Scorer:
         return total / (weights.sum() or np.nan)
 
     return score
+
+
+def _as_logits(rows: Batch, fit: Fitted) -> np.ndarray:
+    """Scores that give the fit's probabilities under the logit's link."""
+    if rows.family.is_logit:
+        return _scores(rows, [fit])[:, 0]
+    logs = np.maximum(rows.family.fitted_logs(rows, fit.solution.theta), LEAST_LOG_PROBABILITY)
+    return np.diff(logs) if logs.shape[1] == 2 else logs
 
 
 def _scores(rows: Batch, fits: Sequence[Fitted]) -> np.ndarray:

@@ -13,12 +13,16 @@ from .._results.model import Model
 from .options import by_name, has_names
 
 
-def match_start(start: Any, schema: Schema, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def match_start(
+    start: Any, schema: Schema, classes: np.ndarray, n_scores: int
+) -> tuple[np.ndarray, np.ndarray]:
     """(coef, intercept)"""
     if isinstance(start, Model):
         coef, intercept = start._working_terms()
         coef = _match_features(coef, start._schema, schema)
-        terms = _match_classes(np.column_stack([intercept, coef]), start.classes, classes)
+        terms = np.column_stack([intercept, coef])
+        if _scores_classes(len(coef), start.classes) and _scores_classes(n_scores, classes):
+            terms = _match_classes(terms, start.classes, classes)
         start = terms[:, 1:], terms[:, 0]
     if not (isinstance(start, tuple) and len(start) == 2):
         raise TypeError("start must be a Model or a tuple (coef, intercept).")
@@ -26,10 +30,15 @@ def match_start(start: Any, schema: Schema, classes: np.ndarray) -> tuple[np.nda
     if has_names(given, schema.names):
         given = by_name("start", given, schema.feature_names(), 0.0)
     coef, intercept = as_numbers(given, "start"), as_numbers(start[1], "start")
-    shape = 1 if len(classes) == 2 else len(classes), len(schema.features)
+    shape = n_scores, len(schema.features)
     if np.atleast_2d(coef).shape != shape or intercept.size not in (1, shape[0]):
         raise ValueError(f"start must have coef of shape {shape}, not {coef.shape}.")
     return np.atleast_2d(coef), intercept.ravel()
+
+
+def _scores_classes(n_scores: int, classes: np.ndarray) -> bool:
+    """Whether each score belongs to a class, and is not shared by many."""
+    return n_scores > 1 or len(classes) == 2
 
 
 def _match_features(coef: np.ndarray, old: Schema, new: Schema) -> np.ndarray:

@@ -1,10 +1,11 @@
 """What the solver knows of a loss beside its sums over rows, whose links are in src_c/links.h."""
 
-import numpy as np
-
 from libc.math cimport INFINITY, log
 
 from .._kernels.memory cimport doubles
+
+cdef double BALANCED_LOSS = 0.45  # The null loss of a row, where the rarer class has a sixth.
+cdef double MOST_EXPLAINED = 0.6  # The R² beyond which a first step is lengthened no further.
 
 
 cdef class Loss:
@@ -12,7 +13,7 @@ cdef class Loss:
 
     def __init__(self, Py_ssize_t n_scores, totals not None, bint has_offset):
         self.n_scores, self.totals, self.has_offset = n_scores, totals, has_offset
-        self.class_weights = doubles(totals, max(n_scores, 2))
+        self.class_weights = doubles(totals, max(n_scores, 2, len(totals)))
 
     cdef void null_intercepts(self, double *intercepts) noexcept nogil:
         """Those that give each class its frequency. An offset may already do so."""
@@ -53,9 +54,9 @@ cdef class Binomial(Loss):
         A rare class is left alone, because there the step tends to overshoot.
         """
         cdef double weight = self.class_weights[0] + self.class_weights[1]
-        if self.has_offset or not value > 0.45 * weight:
+        if self.has_offset or not value > BALANCED_LOSS * weight:
             return 1
-        return 1 / (1 - min(2 * gain / weight, 0.6))
+        return 1 / (1 - min(2 * gain / weight, MOST_EXPLAINED))
 
 
 cdef class Multinomial(Loss):
@@ -66,7 +67,9 @@ cdef class Multinomial(Loss):
         cdef Py_ssize_t k
         for k in range(self.n_scores):
             least = min(least, self.class_weights[k]) if self.class_weights[k] > 0 else least
-        for k in range(0 if self.has_offset else self.n_scores):
+        if self.has_offset:
+            return
+        for k in range(self.n_scores):
             intercepts[k] = log(max(self.class_weights[k], least))
 
     cdef void remove_shift(self, double *slopes, const double *curvatures) noexcept nogil:
@@ -76,18 +79,29 @@ cdef class Multinomial(Loss):
         for k in range(self.n_scores):
             error += slopes[k]
             total += curvatures[k] if curvatures else 1
-        for k in range(self.n_scores if total > 0 else 0):
+        if not total > 0:
+            return
+        for k in range(self.n_scores):
             slopes[k] -= error * ((curvatures[k] if curvatures else 1) / total)
 
 
-cdef class KnownNull(Loss):
-    """One whose evaluator knows its null model, and always gives the solver a start."""
+cdef class FittedNull(Loss):
+    """A loss of one score whose null model is more than class frequencies.
 
+    `theta` is that model, with all the problem's coefficients, and `null_loss` is its loss.
+    """
+
+    cdef const double[::1] theta
     cdef double value
 
-    def __init__(self, double null_loss):
-        super().__init__(1, np.ones(2), True)
-        self.value = null_loss
+    def __init__(self, totals, theta not None, double null_loss):
+        super().__init__(1, totals, False)
+        self.theta, self.value = theta.ravel(), null_loss
+
+    cdef void null_intercepts(self, double *intercepts) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.theta.shape[0]):
+            intercepts[i] = self.theta[i]
 
     cdef double entropy(self) noexcept nogil:
         return self.value

@@ -17,6 +17,10 @@ cnp.import_array()
 # Under L1 or bounds, a flat direction gets this relative curvature, and is followed to a corner.
 cdef double FLAT = 1e-13
 cdef double FLAT_SHIFT = 1e-11
+cdef double UNDERFLOW = 1e-290  # A smaller curvature has no finite inverse to speak of.
+
+cdef enum:
+    STRIP = 16  # Columns that are mirrored at a time, to stay in cache.
 
 
 cdef class Metric(Buffers):
@@ -59,6 +63,34 @@ cdef class Metric(Buffers):
 
 cdef class Scaled(Metric):
     """A metric that tells how far each coefficient would move alone."""
+
+
+cdef class Restrictable(Scaled):
+    """A metric in Python that serves L1 and bounds too. `diagonal` is the Hessian's.
+
+    Beside `apply`, a subclass defines `restrict(is_held)`, after which those stay at zero.
+    """
+
+    def __init__(self, Penalty penalty not None, diagonal not None):
+        super().__init__(penalty)
+        cdef const double *curvatures = doubles(diagonal, penalty.n_params)
+        cdef double curvature
+        cdef Py_ssize_t i
+        self.inverses = self.vector(penalty.n_params)
+        for i in range(penalty.n_params):
+            curvature = curvatures[i] + penalty.terms.l2[i]
+            if curvature > UNDERFLOW and not is_pinned(&penalty.terms, i):
+                self.inverses[i] = 1 / curvature
+            else:
+                self.inverses[i] = 0
+
+    cdef int hold(self, const uint8_t *held) except -1 nogil:
+        with gil:
+            is_held = np.zeros(self.penalty.n_params, bool)
+            if held:
+                memcpy(cnp.PyArray_DATA(is_held), held, self.penalty.n_params)
+            self.restrict(is_held)
+        return 0
 
 
 cdef class Coordinates(Metric):
@@ -122,7 +154,8 @@ cdef class Dense(Coordinates):
         self, const double *pairs, const double *gradient, double value
     ) noexcept nogil:
         """Fills the upper triangle, and under L1 or bounds the lower too."""
-        cdef Py_ssize_t n_scores = self.penalty.n_scores, n = self.size, i, j, strip, place
+        cdef Py_ssize_t n_scores = self.penalty.n_scores, n = self.size, feature, i, place
+        cdef double *block
         cdef double *matrix = self.matrix
         self.n_free = -1
         unpack_pairs(pairs, n // n_scores, n_scores, matrix)
@@ -133,16 +166,16 @@ cdef class Dense(Coordinates):
                 matrix[i * n + i] = damped(
                     self.penalty, place, matrix[i * n + i], gradient[place], value
                 )
-        for i from 0 <= i < (n if n_scores > 1 else 0) by n_scores:
-            place = self.places[i]
-            if self.penalty.terms.shiftable[place // n_scores]:
-                fix_shift(matrix + i * (n + 1), n, n_scores, 1, self.penalty.terms.l2[place])
-            elif not self.penalty.is_smooth:  # The shift matters, but rounding must not drive it.
-                fix_shift(matrix + i * (n + 1), n, n_scores, FLAT_SHIFT, 0)
-        for strip from 0 <= strip < (0 if self.penalty.is_smooth else n) by 16:  # To stay in cache.
-            for i in range(strip, n):
-                for j in range(strip, min(strip + 16, i)):
-                    matrix[i * n + j] = matrix[j * n + i]
+        if n_scores > 1:
+            for feature in range(n // n_scores):
+                i = feature * n_scores
+                place, block = self.places[i], matrix + i * (n + 1)
+                if self.penalty.terms.shiftable[place // n_scores]:
+                    fix_shift(block, n, n_scores, 1, self.penalty.terms.l2[place])
+                elif not self.penalty.is_smooth:  # It matters, but rounding must not drive it.
+                    fix_shift(block, n, n_scores, FLAT_SHIFT, 0)
+        if not self.penalty.is_smooth:
+            mirror(matrix, n)
 
     cdef int hold(self, const uint8_t *held) except -1 nogil:
         cdef Py_ssize_t n = self.size, count = 0, i, j, place
@@ -195,6 +228,15 @@ cdef class Dense(Coordinates):
         return 0
 
 
+cdef void mirror(double *matrix, Py_ssize_t n) noexcept nogil:
+    """Copies the upper triangle to the lower one."""
+    cdef Py_ssize_t strip, i, j
+    for strip in range((n + STRIP - 1) // STRIP):
+        for i in range(strip * STRIP, n):
+            for j in range(strip * STRIP, min((strip + 1) * STRIP, i)):
+                matrix[i * n + j] = matrix[j * n + i]
+
+
 cdef void unpack_pairs(
     const double *pairs, Py_ssize_t size, Py_ssize_t n_scores, double *matrix
 ) noexcept nogil:
@@ -222,7 +264,9 @@ cdef void fix_shift(
     cdef double total = 0
     for k in range(n_scores):
         total += block[k * n + k] / strength
-    for k in range(n_scores if total > 0 else 0):
+    if not total > 0:
+        return
+    for k in range(n_scores):
         for other in range(n_scores - 1, k - 1, -1):
             block[k * n + other] += (
                 block[k * n + k] / total * block[other * n + other] - l2 / n_scores

@@ -41,15 +41,12 @@ DUAL_ASPECT = 4.0  # or else the fewest columns for each row.
 DUAL_EPOCHS = 60.0  # If it would need more, the core takes over.
 DUAL_LEAD = 0.5  # A proof is tried once the next epoch should move under this many goals.
 
-# Absorbed factors.
+# Blocks that are eliminated.
+ELIMINATION_FALL = 0.02  # The share that the objective falls by before the metric is rebuilt.
 SCHUR_BUDGET = 60.0  # For each row, what a factor's dense block may cost to form and to factorise.
-ABSORBED_FALL = 0.02  # The share that the objective falls by before the metric is rebuilt.
 WEAK_AFTER = 20.0  # Products for two digits that show factors too weakly connected for a diagonal.
-
-# Ordinal and conditional fits.
-FAMILY_COLUMNS = 1500.0  # With more, all penalised, a Hessian is not formed.
-FAMILY_SAMPLE = 8.0  # A sample has so many times the geometric mean of the rows and the columns.
-DENSE_THRESHOLDS = 60.0  # More are eliminated as a chain.
+DENSE_THRESHOLDS = 60.0  # More are eliminated as a chain,
+BORDER_COLUMNS = 1500.0  # unless the columns are more than this and than they are.
 
 # Proofs.
 PROOF_BUDGET = 0.7  # Iterations that the first proof's Gram matrix may cost.

@@ -71,6 +71,10 @@ class Schema:
         """The columns that a table to predict needs."""
         return self.names if self.formula is None else tuple(self.formula.variables)
 
+    @property
+    def absorbed_names(self) -> list[str]:
+        return [self.name(column) for column in self.absorbed]
+
     @cached_property
     def is_absorbed(self) -> np.ndarray:
         """For each of the design's columns."""

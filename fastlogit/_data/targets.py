@@ -99,11 +99,11 @@ def read_target(
     n_rows: int,
     n_models: int | None = 1,
     weights_name: str = "weights",
-    is_ordinal: bool = False,
+    is_ordered: bool = False,
 ) -> Target:
     """y holds the labels of `n_models`. None is for a batch, which has only some of the rows."""
     weights = read_weights(weights, n_rows, weights_name)
-    if isinstance(y, Counts) and is_ordinal:
+    if isinstance(y, Counts) and is_ordered:
         raise TypeError(
             "An ordinal y cannot be counts. Give each level a row, with its count as weights."
         )
@@ -116,13 +116,13 @@ def read_target(
     if y is None or is_sparse(y):
         raise ValueError(f"y should be a 1d array of labels, not {type(y).__name__}.")
     classes, labels, counts, order, is_categorical = encode(y, "y", n_rows)
-    if is_ordinal and not order and isinstance(classes[0], str | bytes):
+    if is_ordered and not order and isinstance(classes[0], str | bytes):
         raise ValueError(
             f"y holds text that has no order: {listed([*map(repr, classes.tolist())], 5)}. Give it "
             "one with pandas.Categorical(y, [lowest, ..., highest], ordered=True) or polars.Enum, "
             "or number its levels."
         )
-    if not (is_categorical or is_ordinal) and (values := _as_fractions(classes)) is not None:
+    if not (is_categorical or is_ordered) and (values := _as_fractions(classes)) is not None:
         if values[0] < 0 or values[-1] > 1:
             row = int(np.isin(labels, np.flatnonzero(values != values.round())).argmax())
             raise ValueError(
@@ -130,7 +130,7 @@ def read_target(
                 "labels, or proportions between 0 and 1."
             )
         return _from_shares(np.arange(2), values[labels, None], weights)
-    if n_models is not None and not is_ordinal:
+    if n_models is not None and not is_ordered:
         refuse_identifiers(counts, n_models)
     if weights is not None:
         counts = class_totals(labels, None, weights, len(classes))

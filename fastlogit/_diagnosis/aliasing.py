@@ -7,36 +7,45 @@ import numpy as np
 from .._core.penalty import Penalty
 from .._objective.batch import Batch
 from .._objective.evaluation import Data
-from .null_space import null_space
+from .null_space import null_space, sample_has_full_rank
+
+SPARE_COLUMNS = 8  # Beyond an eighth more than the rows, which nearly always span those.
 
 
 def aliased_features(data: Data, penalty: Penalty) -> tuple[np.ndarray, bool]:
     """Those features, and whether they are all: very wide data may have too many to name."""
-    free = penalty.is_unpenalised() & penalty.is_unbounded()
-    features = np.flatnonzero(free.any(axis=1))
+    free = (penalty.is_unpenalised() & penalty.is_unbounded())[: 1 + data.shape.columns]
+    is_free = free.any(axis=1, keepdims=True)
+    features, rows = np.flatnonzero(is_free), data.shape.rows
     if not features.any():
         return features[:0], True
-    ties, rows = data.map(_weighted_alike), data.shape.rows
-    # Once the first columns span the rows, all the later ones depend on them.
-    for count in (rows + rows // 8 + 8, len(features))[2 * rows + 8 > len(features) :]:
-        chosen = np.zeros((len(free), 1), bool)
-        chosen[features[:count]] = True
-        space = null_space(ties, chosen)
-        if count == len(features) or (chosen & ~space.dependent).sum() == ties.reduce(_count_rows):
-            break
-    return np.append(np.flatnonzero(space.dependent), features[count:]), space.basis is not None
+    # The ties of groups are a copy of X, which healthy columns are spared.
+    if data.family.has_groups and sample_has_full_rank(data, _rank_rows, is_free):
+        return features[:0], True
+    ties = data.map(_rank_rows)
+    if len(features) >= 2 * rows + SPARE_COLUMNS and ties.block is None:
+        # Once the first columns span the rows, all the later ones depend on them.
+        later = features[rows + rows // 8 + SPARE_COLUMNS :]
+        is_early = is_free.copy()
+        is_early[later] = False
+        space = null_space(ties, is_early)
+        if (is_early & ~space.dependent).sum() == ties.reduce(_count_rows):
+            return np.append(np.flatnonzero(space.dependent), later), space.basis is not None
+    space = null_space(ties, is_free)
+    return np.flatnonzero(space.dependent), space.basis is not None
 
 
 def level_direction(data: Data, is_free: np.ndarray) -> np.ndarray:
     """A change of these features that moves no row's score, and that involves all that can be."""
-    return null_space(data.map(_weighted_alike), is_free[:, None]).generic()
+    of_design = is_free[: 1 + data.shape.columns, None]
+    found = null_space(data.map(_rank_rows), of_design).generic()
+    return np.pad(found, ((0, data.shape.thresholds), (0, 0)))
 
 
-def _weighted_alike(batch: Batch) -> Batch:
+def _rank_rows(batch: Batch) -> Batch:
     """Rank depends on which rows have weight, and not on how much."""
-    is_used = np.ones(batch.shape.rows) if batch.weights is None else batch.weights > 0
-    return batch.flat(weights=is_used.astype(float))
+    return batch.family.rank_rows(batch)
 
 
 def _count_rows(batch: Batch) -> int:
-    return int(np.count_nonzero(batch.weights))  # type: ignore[arg-type]
+    return int(np.count_nonzero(batch.has_weight()))

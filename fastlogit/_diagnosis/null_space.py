@@ -1,4 +1,4 @@
-"""The directions that move no margin of some rows, which `pairs.as_ties` has prepared.
+"""The directions that move no margin of some rows, which `Family.ties` has prepared.
 
 A Gram matrix only names suspects. Their residuals are then computed from the rows, so that the
 verdict does not depend on the matrix's rounding, and so not on the storage or the size.
@@ -15,11 +15,13 @@ import numpy as np
 
 from .._core.diagonal import Diagonal
 from .._core.krylov import conjugate_gradients
+from .._core.metric import Metric
 from .._core.penalty import Penalty
 from .._kernels.linalg import cholesky, explain, multiply, multiply_transposed, unfold_pairs
 from .._kernels.machine import memory_limit
 from .._kernels.predict import Output
 from .._objective.batch import Batch
+from .._objective.block import MAX_PRODUCTS, Elimination
 from .._objective.costs import cholesky_time
 from .._objective.evaluation import Data, Request, Sketch, Structure
 from .._objective.objective import NonFiniteError, Objective
@@ -30,8 +32,11 @@ NEGLIGIBLE = 1e-9  # A term's share of a relation.
 OUTLYING = 1e3  # A row this many times longer than usual is shortened, lest it hide the others.
 MAX_ROUNDS = 4  # Of computing residuals.
 MAX_FACTORING_TIME = 1e9  # Nominal nanoseconds, or about 6,000 columns.
-MAX_PROBES = 12  # Relations that are found one by one where that is exceeded,
-MAX_PRODUCTS = 2000  # each by conjugate gradients.
+MAX_PROBES = 12  # Relations that are found one by one where that is exceeded.
+PROBING_SHARE = 8  # A probe by conjugate gradients may cost one part in so many of a factor,
+FEWEST_PRODUCTS = 50  # and is not tried with fewer products than this.
+SPARE_ROWS = 500  # Of a sample, beyond twice the coefficients.
+ROUNDING = 1e-13  # Of a product with the Gram matrix.
 
 
 @dataclass
@@ -50,27 +55,48 @@ class NullSpace:
 
 def null_space(ties: Data, free: np.ndarray) -> NullSpace:
     """Among the `free` coefficients. Healthy rows cost one small sample, which has full rank."""
-    products = _factoring_time(free) / ties.shape.iteration_time(False) / 8
-    if _factoring_time(free) < math.inf and products < 50:
+    products = _factoring_time(free) / ties.shape.iteration_time(False) / PROBING_SHARE
+    if products < FEWEST_PRODUCTS:
         return _by_sampling(ties, free)
     return _by_probing(ties, free, int(min(products, MAX_PRODUCTS)))
 
 
+def sample_has_full_rank(data: Data, as_ties: Callable[[Batch], Batch], free: np.ndarray) -> bool:
+    """False also where no sample is worth trying."""
+    rows = _sample_size(data, free)
+    if data.shape.rows < 4 * rows or _factoring_time(free) > rows * data.shape.pass_time(False):
+        return False
+    return _has_full_rank(as_ties(data.sample(rows)), free)
+
+
+def _sample_size(data: Data, free: np.ndarray) -> int:
+    """A larger sample misses fewer rare levels, which may save a costly read."""
+    return 2 * int(free.sum()) + SPARE_ROWS + int(data.shape.overhead / data.shape.gram_time(False))
+
+
+def _has_full_rank(ties: Data, free: np.ndarray) -> bool:
+    """Beyond doubt."""
+    return cholesky(_gram(ties, free), dropping=True) > SUSPECT
+
+
 def _by_sampling(ties: Data, free: np.ndarray) -> NullSpace:
-    shape, size = ties.shape, int(free.sum())
+    shape, size, rows = ties.shape, int(free.sum()), _sample_size(ties, free)
     if not size:
         return _spanned_by(free, np.empty(0, np.intp), [])
-    # A larger sample misses fewer rare levels, which may save a costly read.
-    rows = 2 * size + 500 + int(shape.overhead / shape.gram_time(False))
     sample = ties.sample(rows) if shape.overhead or shape.rows > 4 * rows else ties
-    if size < shape.rows * shape.n_scores:
-        gram = _gram(sample, free)
-        if cholesky(gram, dropping=True) > SUSPECT:
-            return _spanned_by(free, np.empty(0, np.intp), [])
+    if size < shape.rows * shape.n_scores and _has_full_rank(sample, free):
+        return _spanned_by(free, np.empty(0, np.intp), [])
     sizes = _typical_sizes(sample, free)
     if sample is not ties:
         free = _by_factoring(sample.map(_tamed, sizes), free).support
     return _by_factoring(ties.map(_tamed, sizes), free)
+
+
+def _precedence(ties: Data, places: np.ndarray) -> np.ndarray:
+    """The order in which to judge these coefficients. A block's go first, so a term depends."""
+    if ties.block is None:
+        return np.arange(len(places))
+    return np.argsort(~ties.block.owns(ties.shape)[places], kind="stable")
 
 
 def _factoring_time(free: np.ndarray) -> float:
@@ -105,9 +131,8 @@ def _typical_sizes(sample: Any, free: np.ndarray) -> np.ndarray:
 
 
 def _tamed(batch: Batch, sizes: np.ndarray) -> Batch:
-    squares = batch.design.apply(sizes[:, None] ** -2, Output.SQUARED_SCORES, None, batch.threads)[
-        0
-    ]
+    norm = sizes[:, None] ** -2
+    squares = batch.design.apply(norm, Output.SQUARED_SCORES, threads=batch.threads)[0]
     usual = OUTLYING**2 * (1 + batch.shape.dense + batch.shape.entries)
     return batch.changed(weights=batch.weights / np.fmax(squares[:, 0] / usual, 1).clip(max=1e300))
 
@@ -118,6 +143,9 @@ def _by_factoring(ties: Data, free: np.ndarray) -> NullSpace:
     if not len(places):
         return _spanned_by(free, places, [])
     gram = _gram(ties, free)
+    if ties.block is not None:
+        order = _precedence(ties, places)
+        places, gram = places[order], gram[np.ix_(order, order)]
     squares = gram.diagonal().copy()
     floors, replaced, residuals = DEPENDENT**2 * squares, places[:0], gram[:0]
     for rounds_left in range(MAX_ROUNDS, -1, -1):
@@ -132,10 +160,8 @@ def _by_factoring(ties: Data, free: np.ndarray) -> NullSpace:
         if (gram.diagonal() <= floors)[dropped].all() or not rounds_left:
             break
         stays = ~np.isin(replaced, dropped)
-        replaced, residuals = (
-            np.append(replaced[stays], dropped),
-            np.vstack([residuals[stays], relations]),
-        )
+        replaced = np.append(replaced[stays], dropped)
+        residuals = np.vstack([residuals[stays], relations])
         products = ties.reduce(_products, places, relations)
         products[:, replaced] = multiply_transposed(products, residuals)
         gram[dropped], gram[:, dropped] = products, products.T
@@ -185,52 +211,66 @@ def _spanned_by(free: np.ndarray, empty: np.ndarray, groups: list[tuple[Any, ...
     return NullSpace(dependent, support, basis, lambda v: (v[dependent] @ basis).reshape(v.shape))
 
 
-def _by_probing(ties: Data, free: np.ndarray, products: int) -> NullSpace:
+class _Prober:
     """A random vector, less what the rows determine of it, shows which columns are involved."""
-    zero, rng = np.zeros(free.shape), np.random.default_rng(0)
-    objective = Objective(ties, Penalty(zero))
-    sums = objective.evaluate(zero, Request(sketch=Sketch(Structure.DIAGONAL)))
-    if not np.isfinite(sums.diagonal).all():
-        raise NonFiniteError
-    runs, sizes = np.empty((0, 2), np.intp), np.sqrt(sums.diagonal)
-    is_empty = free & (sizes == 0)
 
-    def project(vector: np.ndarray, among: np.ndarray) -> np.ndarray:
-        metric = Diagonal(Penalty(zero, None, ~among), sums.first, sums.diagonal, runs)
-        vector = vector * among
-        whole = (abs(vector) * sizes).max()
+    def __init__(self, ties: Data, free: np.ndarray, products: int) -> None:
+        self.zero, self.products = np.zeros(free.shape), products
+        self.rng = np.random.default_rng(0)
+        tamed = ties.map(_tamed, _typical_sizes(ties.sample(SPARE_ROWS), free))
+        self.rows = Objective(tamed, Penalty(self.zero))
+        self.sums = self.rows.evaluate(self.zero, Request(sketch=Sketch(Structure.DIAGONAL)))
+        if not np.isfinite(self.sums.diagonal).all():
+            raise NonFiniteError
+        self.sizes = np.sqrt(self.sums.diagonal)
+
+    def probe(self, among: np.ndarray) -> np.ndarray:
+        vector = self.rng.uniform(1, 2, among.shape) / np.where(among, self.sizes, 1)
+        return self.project(vector, among)
+
+    def project(self, vector: np.ndarray, among: np.ndarray) -> np.ndarray:
+        metric, vector = self._metric(Penalty(self.zero, None, ~among)), vector * among
+        whole = (abs(vector) * self.sizes).max()
         for forcing in (1e-20, 1e-6):  # Past rounding, a singular system would diverge.
-            product = objective.answer(zero, vector, np.inf, False, False).gradient
-            if not (abs(product) > 1e-13 * whole * sizes)[among].any():
+            product = self.rows.answer(self.zero, vector, np.inf, False, False).gradient
+            if not (abs(product) > ROUNDING * whole * self.sizes)[among].any():
                 break
-            vector = vector - conjugate_gradients(
-                objective, metric, zero, product, forcing, products
-            )
-        return np.where(abs(vector) * sizes > DEPENDENT * whole, vector, 0)
+            vector = vector - self._solve(metric, product, forcing)
+        return np.where(abs(vector) * self.sizes > DEPENDENT * whole, vector, 0)
 
-    def probe(among: np.ndarray) -> np.ndarray:
-        return project(rng.uniform(1, 2, free.shape) / np.where(among, sizes, 1), among)
+    def _metric(self, pins: Penalty) -> Metric:
+        if self.rows.block is not None:
+            return self.rows.block.eliminate(self.rows, pins, self.zero)
+        return Diagonal(pins, self.sums.first, self.sums.diagonal, np.empty((0, 2), np.intp))
 
-    empty, everywhere, found = (
-        np.flatnonzero(is_empty),
-        np.arange(free.size),
-        probe(free & ~is_empty),
-    )
+    def _solve(self, metric: Metric, vector: np.ndarray, forcing: float) -> np.ndarray:
+        if isinstance(metric, Elimination):
+            return metric.solve_exactly(self.rows, self.zero, vector, forcing)
+        return conjugate_gradients(self.rows, metric, self.zero, vector, forcing, self.products)
+
+
+def _by_probing(ties: Data, free: np.ndarray, products: int) -> NullSpace:
+    prober = _Prober(ties, free, products)
+    is_empty = free & (prober.sizes == 0)
+    empty, everywhere = np.flatnonzero(is_empty), np.arange(free.size)
+    found = prober.probe(free & ~is_empty)
     involved = found != 0
     if _factoring_time(involved) < math.inf:
         inner = _by_sampling(ties, involved)
-        return _spanned_by(
-            free, empty, [(np.flatnonzero(inner.dependent), everywhere, inner.basis)]
-        )
+        dependent = np.flatnonzero(inner.dependent)
+        return _spanned_by(free, empty, [(dependent, everywhere, inner.basis)])
     leaders, relations = [], np.empty((0, free.size))
     for _ in range(MAX_PROBES):  # The last column of a relation depends on the earlier ones.
         left = found != 0
-        leaders.append(np.flatnonzero(left)[-1])
+        places = np.flatnonzero(left)
+        leaders.append(places[_precedence(ties, places)[-1]])
         relation = found.ravel() / found.flat[leaders[-1]]
         relations = np.vstack([relations - relations[:, leaders[-1:]] * relation, relation])
         left.flat[leaders[-1]] = False
-        if not (found := probe(left)).any():
+        if not (found := prober.probe(left)).any():
             return _spanned_by(free, empty, [(np.array(leaders), everywhere, relations)])
-    return NullSpace(
-        is_empty, is_empty | involved, None, lambda v: project(v, involved) + v * is_empty
-    )
+
+    def project(vector: np.ndarray) -> np.ndarray:
+        return prober.project(vector, involved) + vector * is_empty
+
+    return NullSpace(is_empty, is_empty | involved, None, project)

@@ -3,11 +3,12 @@
 A pair that such a direction separates has q = 0 at every dual point, so its weight times its
 probability is at most the duality gap. All the other pairs stay level, which leaves a null space
 to search. There the coefficients themselves are usually the answer, and otherwise a linear
-program decides (Albert and Anderson, 1984; Konis, 2007).
+program decides (Albert and Anderson, 1984).
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,40 +16,117 @@ import numpy as np
 from .._core.penalty import Penalty
 from .._objective.evaluation import Data
 from .null_space import NullSpace, null_space
-from .pairs import ROUNDING, as_ties, count_margins, pair_rows, saturating_length, without_separated
+from .pairs import (
+    as_ties,
+    count_margins,
+    count_saturated,
+    level_rows,
+    saturated_rows,
+    saturating_length,
+    unsaturated_ties,
+    without_separated,
+)
+from .program import UndecidedError, most_positive, require_small
 
-MAX_GUESSES = 3
-MAX_PIVOTS = 200_000
-
-
-class UndecidedError(ArithmeticError):
-    """Rounding, or the size of the linear program, left neither proof."""
+SIGN_CORRECTIONS = 3  # Of a guess that would leave the bounds.
+MAX_GUESSES = 8  # Where a linear program would be too large.
+CANCELLED = 1e-8  # An entry of a product this small beside its terms is rounding.
 
 
 def find_separation(
-    data: Data, penalty: Penalty, theta: np.ndarray, level: float, max_pairs: float
+    data: Data, penalty: Penalty, theta: np.ndarray, level: float, most_work: float = math.inf
 ) -> np.ndarray | None:
-    """A separating direction. If `level` ≥ the gap and `max_pairs` > 0, None is a proof too.
+    """A separating direction. If `level` is at least the gap, None proves that there is none.
 
-    A linear program's time grows as the square of its pairs, so with more it is left undecided.
+    It raises `UndecidedError` if that would take a linear program of over `most_work`.
     """
-    free, relative = _gauge_fixed(penalty, theta)
-    ties, signs = data.map(as_ties, theta, level), _open_sides(penalty)
-    whole = space = null_space(ties, free)
-    if not whole.support.any():
+    search = _Search(data, penalty, theta, level)
+    if search.separates_completely():
+        return search.outwards
+    if not data.reduce(count_saturated, theta, level):
         return None
-    if signs.any():
-        relative = relative - np.where(
-            signs > 0, penalty.lower, np.where(signs < 0, penalty.upper, 0)
-        )
-    for _ in range(MAX_GUESSES):
-        guess = space.project(relative)
-        if not (signs * guess < 0).any():
-            if _separates(data, guess):
+    ties = data.map(unsaturated_ties, theta, level)
+    space = null_space(ties, search.free)
+    if not space.support.any():
+        return None
+    if (guess := search.guess(ties, space)) is not None and _separates(data, guess):
+        return guess
+    if not data.reduce(count_margins, space.generic()).any():
+        return None  # What the ties leave free moves no margin at all.
+    try:
+        return search.by_programming(ties, space, most_work)
+    except UndecidedError:
+        if guess is None or most_work < math.inf:
+            raise
+        return search.by_guessing_again(guess)
+
+
+class _Search:
+    def __init__(self, data: Data, penalty: Penalty, theta: np.ndarray, level: float) -> None:
+        self.data, self.theta, self.level = data, theta, level
+        self.free, relative = _gauge_fixed(penalty, theta)
+        self.signs = _open_sides(penalty)
+        if self.signs.any():
+            bounds = np.where(self.signs > 0, penalty.lower, penalty.upper)
+            relative = relative - np.where(self.signs != 0, bounds, 0)
+        self.outwards = relative * self.free  # How far each coefficient has gone.
+
+    def separates_completely(self) -> bool:
+        """Whether the coefficients leave every margin positive, which needs no more proof."""
+        if (self.signs * self.outwards < 0).any():
+            return False
+        gaining, losing = self.data.reduce(count_margins, self.outwards)
+        if losing or not gaining:
+            return False
+        return bool(gaining == self.data.reduce(count_saturated, self.theta, math.inf))
+
+    def guess(self, ties: Data, space: NullSpace) -> np.ndarray | None:
+        """The coefficients' own part in the space, if that can stay within the bounds."""
+        for _ in range(SIGN_CORRECTIONS):
+            guess = space.project(self.outwards)
+            is_allowed = self.signs * guess >= 0
+            if is_allowed.all():
                 return guess
-            break
-        space = null_space(ties, space.support & (signs * guess >= 0))
-    return _by_programming(data, theta, level, whole, signs, max_pairs) if max_pairs else None
+            space = null_space(ties, space.support & is_allowed)
+        return None
+
+    def by_guessing_again(self, first: np.ndarray) -> np.ndarray:
+        """The pairs that lost by each guess are held level in the next. Failure proves nothing."""
+        failed = [first]
+        for _ in range(MAX_GUESSES):
+            ties = self.data.map(unsaturated_ties, self.theta, self.level, tuple(failed))
+            guess = self.guess(ties, null_space(ties, self.free))
+            if guess is None or not guess.any():
+                break
+            if _separates(self.data, guess):
+                return guess
+            failed.append(guess)
+        raise UndecidedError
+
+    def by_programming(self, ties: Data, space: NullSpace, most_work: float) -> np.ndarray | None:
+        from scipy import sparse
+
+        require_small(1, most_work)
+        data, signs, basis = self.data, self.signs, space.basis
+        constraints = []
+        if basis is None:  # The program itself must then keep the ties level.
+            basis = sparse.eye_array(signs.size, format="csr")[space.support.ravel()]
+            level = sparse.vstack(ties.reduce(level_rows), format="csr") @ basis.T
+            constraints = [level, -level]
+        pairs = sparse.vstack(data.reduce(saturated_rows, self.theta, self.level), format="csr")
+        require_small(_entries_by_column(pairs) @ _entries_by_column(basis), most_work)
+        others = sparse.vstack([_sides(signs, basis), *constraints], format="csr")
+        weights, is_gained = most_positive(_cleaned(pairs, basis.T), others, most_work)
+        if not is_gained.any():
+            return None
+        direction = _cleaned(sparse.csr_array(weights[None]), basis).toarray().reshape(signs.shape)
+        # The program is solved to a tolerance, but the pairs that it leaves level must be exactly so.
+        left = data.map(without_separated, direction).map(as_ties)
+        direction = null_space(left, signs * direction > -abs(direction)).project(direction)
+        direction[signs * direction < 0] = 0
+        if not _separates(data, direction):
+            raise UndecidedError
+        return direction
 
 
 def _gauge_fixed(penalty: Penalty, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,78 +153,19 @@ def _separates(data: Data, direction: np.ndarray) -> bool:
     return bool(gaining and not losing)
 
 
-def _by_programming(
-    data: Data,
-    theta: np.ndarray,
-    level: float,
-    space: NullSpace,
-    signs: np.ndarray,
-    max_pairs: float,
-) -> np.ndarray | None:
-    from scipy import sparse
-
-    basis = space.basis
-    if basis is None:
-        basis, level = sparse.eye_array(theta.size, format="csr")[space.support.ravel()], np.inf
-    pairs = sparse.vstack(data.reduce(pair_rows, theta, level), format="csr")
-    pairs = _cleaned(pairs, basis.T)
-    if np.count_nonzero(np.diff(pairs.indptr)) > max_pairs:
-        raise UndecidedError
-    weights, is_gained = _most_positive(pairs, _sides(signs, basis))
-    if not is_gained.any():
-        return None
-    direction = _cleaned(sparse.csr_array(weights[None]), basis).toarray().reshape(theta.shape)
-    # The program is solved to a tolerance, but the pairs that it leaves level must be exactly so.
-    left = data.map(without_separated, direction).map(as_ties)
-    direction = null_space(left, signs * direction > -abs(direction)).project(direction)
-    direction[signs * direction < 0] = 0
-    if not _separates(data, direction):
-        raise UndecidedError
-    return direction
+def _entries_by_column(matrix: Any) -> np.ndarray:
+    return np.bincount(matrix.tocsr().indices, minlength=matrix.shape[1]).astype(float)
 
 
 def _cleaned(left: Any, right: Any) -> Any:
     """Their product, without the entries that are rounding."""
     product = (left @ right).tocsr()
-    return product.multiply(abs(product) > ROUNDING / 100 * (abs(left) @ abs(right))).tocsr()
+    return product.multiply(abs(product) > CANCELLED * (abs(left) @ abs(right))).tocsr()
 
 
 def _sides(signs: np.ndarray, basis: Any) -> Any:
     """The rows that a combination of the basis must not make negative, to stay within bounds."""
     return basis.T.tocsr()[signs.ravel() != 0].multiply(signs[signs != 0, None]).tocsr()
-
-
-def _most_positive(wanted: Any, others: Any) -> tuple[np.ndarray, np.ndarray]:
-    """An x that makes no row negative and the most `wanted` rows positive, and which those are.
-
-    It maximises Σ t, where wanted @ x ≥ t and 0 ≤ t ≤ 1.
-    """
-    from scipy import optimize, sparse
-
-    is_gained = np.zeros(wanted.shape[0], bool)
-    rows = sparse.vstack([wanted, others], format="csr")
-    rows.eliminate_zeros()
-    used = np.flatnonzero(np.diff(rows.indptr))
-    count, size = int((used < len(is_gained)).sum()), rows.shape[1]
-    if not count:
-        return np.zeros(size), is_gained
-    rows = rows[used]
-    sizes = abs(rows)
-    sizes.data = np.log(sizes.data)
-    units = np.exp(-sizes.sum(axis=0) / np.maximum(np.bincount(rows.indices, minlength=size), 1))
-    rows = rows @ sparse.diags_array(units)
-    rows = sparse.diags_array(1 / abs(rows).max(axis=1).toarray().ravel()) @ rows
-    result = optimize.linprog(
-        np.append(np.zeros(size), -np.ones(count)),
-        sparse.hstack([-rows, sparse.eye_array(len(used), count)]),
-        np.zeros(len(used)),
-        bounds=[(None, None)] * size + [(0, 1)] * count,
-        options={"maxiter": MAX_PIVOTS},
-    )
-    if not result.success:
-        raise UndecidedError
-    is_gained[used[:count]] = result.x[size:] > 0.5
-    return result.x[:size] * units, is_gained
 
 
 class Limit(NamedTuple):
@@ -168,7 +187,7 @@ def limit_along(data: Data, penalty: Penalty, theta: np.ndarray, direction: np.n
         is_stuck = signs != 0
         if everything.basis is not None:
             sides = _sides(signs, everything.basis)
-            is_stuck[signs != 0] = ~_most_positive(sides, sides[:0])[1]
+            is_stuck[signs != 0] = ~most_positive(sides, sides[:0])[1]
         everything = null_space(ties, everything.support & ~is_stuck)
     pinned = freed.pin(space.dependent | (freed.may_diverge() & ~free))
     return Limit(data, pinned, pinned.project(theta - space.project(theta)), everything.generic())

@@ -1,51 +1,61 @@
-"""The covariance of the coefficients that the solvers see, from one more read of the data."""
+"""The covariance of the coefficients that the solvers see, for any family and any block.
+
+The bread is the inverse of the Hessian. Where a block is eliminated, only the columns of it that
+belong to the model's terms are formed.
+"""
 
 from __future__ import annotations
 
-import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.penalty import Penalty
+from .._data.design import Design
 from .._data.memory import require_memory
 from .._data.targets import all_shares
 from .._objective.batch import Batch
 from .._objective.evaluation import EXACT_HESSIAN, Data, Evaluation
+from .._objective.objective import Objective
 from .information import Information, submatrix
-from .scores import (
-    ClusterScores,
-    cluster_scores,
-    cluster_ways,
-    require_score_memory,
-    row_meat,
-    rows_are_clusters,
-    weights_of,
-)
+from .sandwich import Sandwich, add_each, meat_through, meats_of, total_meat
+from .scores import require_score_memory, rows_are_clusters, weights_of
+
+# What conjugate gradients leave of the squared residual. A variance's error is that share too,
+# but a robust one's is its root.
+CLASSICAL_FORCING = 1e-8
+ROBUST_FORCING = 1e-12
+UNIT_SCALE = 4  # See `Batch.as_units`.
 
 
 class Estimate(NamedTuple):
-    covariance: np.ndarray | None  # Of the free coefficients. None if the information is singular.
-    n_clusters: int | None
-    loglik: float
-    loglik_saturated: float
+    """What was not estimated is zero. The arrays are None if the information is singular."""
+
+    covariance: np.ndarray | None  # (classes, terms, classes, terms)
+    crossed: Any = None  # (terms, thresholds)
+    threshold_variances: Any = None
+    n_clusters: int | None = None
+    logliks: tuple[float, float] | None = None  # The model's and the saturated one's, if read.
 
 
 @dataclass
 class _Sums:
     likelihood: Evaluation
     saturated: float
-    meats: list[Any]  # For robust errors, for each way to cluster: an array, or clusters' scores.
+    meats: list[Any]
 
     def __iadd__(self, other: _Sums) -> _Sums:
         self.likelihood += other.likelihood
         self.saturated += other.saturated
-        self.meats = [*map(operator.iadd, self.meats, other.meats)]
+        self.meats = add_each(self.meats, other.meats)
         return self
 
 
-def require_room(data: Data, remedy: str = "") -> None:
+def require_room(data: Data, remedy: str = "", is_robust: bool = False) -> None:
     """Refuses before the fit what would fail after it."""
+    if _eliminates(data, is_robust):
+        return
     n_params = data.shape.n_params
     require_memory(
         2 * data.shape.hessian_bytes(),
@@ -57,72 +67,86 @@ def require_room(data: Data, remedy: str = "") -> None:
         require_score_memory(len(data.clusters[0]), n_params)
 
 
-class Sandwich(NamedTuple):
-    """What the independent observations of robust errors are, where there are no clusters."""
-
-    by_row: bool  # Rows, and not the copies or trials that their weights count.
-    class_factors: np.ndarray | None = None  # A part of the weights that counts nothing.
+def _eliminates(data: Data, is_robust: bool) -> bool:
+    """Robust errors of thresholds need the whole meat, which is square in them anyway."""
+    if data.block is None or (is_robust and data.shape.thresholds):
+        return False
+    return bool(data.block.suits(data.shape))
 
 
 def estimate(
-    data: Data, theta: np.ndarray, free: np.ndarray, sandwich: Sandwich | None
+    data: Data, theta: np.ndarray, free: np.ndarray, terms: np.ndarray, sandwich: Sandwich | None
 ) -> Estimate:
-    """`free` marks the estimated coefficients, as (classes, features)."""
-    sums = data.reduce(_read, theta, sandwich, rows_are_clusters(data))
-    meat, n_clusters = _add_meats(data, sums.meats, free) if sandwich else (None, None)
-    information, covariance = Information(submatrix(sums.likelihood.hessian, free)), None
-    if not information.is_singular:
-        covariance = information.inverse() if meat is None else information.sandwich(meat)
-    return Estimate(covariance, n_clusters, -sums.likelihood.loss, sums.saturated)
-
-
-def robust_meat(data: Data, sandwich: Sandwich, *convert: Any) -> tuple[np.ndarray, int | None]:
-    """Of binary rows at zero, without their intercept, and the fewest clusters.
-
-    `convert` is a function that makes such rows of each batch, and its other arguments.
-    """
-    if convert and isinstance(data, Batch):
-        data, convert = data.map(*convert), ()
-    meats, size = data.reduce(
-        _meats_at_zero, sandwich, rows_are_clusters(data), convert, combine=_add_at_zero
+    """`free` marks the estimated coefficients, as (classes, features). `terms` are features."""
+    if _eliminates(data, sandwich is not None):
+        return _by_elimination(data, theta, free[0], terms, sandwich)
+    is_fused = data.family.is_logit  # Its meat then shares the Hessian's read.
+    sums = data.reduce(_read, theta, sandwich if is_fused else None, rows_are_clusters(data))
+    meat, n_clusters = None, None
+    if sandwich and is_fused:
+        meat, n_clusters = total_meat(data, sums.meats, free)
+    elif sandwich:
+        meat, n_clusters = meat_through(data, sandwich, _unit_scores, theta)
+        meat = UNIT_SCALE * meat[np.ix_(free[0], free[0])]
+    logliks = -sums.likelihood.loss, sums.saturated
+    information = Information(submatrix(sums.likelihood.hessian, free))
+    if information.is_singular:
+        return Estimate(None, n_clusters=n_clusters, logliks=logliks)
+    whole = np.zeros((free.size, free.size))
+    inverse = information.inverse() if meat is None else information.sandwich(meat)
+    whole[np.ix_(free.ravel(), free.ravel())] = inverse
+    size = len(terms)
+    return Estimate(
+        whole.reshape(free.shape * 2)[:, :size, :, :size],
+        crossed=whole[:size, size : free.shape[1]],
+        threshold_variances=whole.diagonal()[size : free.shape[1]],
+        n_clusters=n_clusters,
+        logliks=logliks,
     )
-    return _add_meats(data, meats, np.arange(size)[None] > 0)
 
 
-def _meats_at_zero(batch: Batch, sandwich: Sandwich, are_clusters: bool, convert: Any) -> Any:
-    batch = convert[0](batch, *convert[1:]) if convert else batch
-    size = batch.shape.n_features
-    return _meats(batch, np.zeros((size, 1)), sandwich, are_clusters), size
+def _by_elimination(
+    data: Data, theta: np.ndarray, is_free: np.ndarray, terms: np.ndarray, sandwich: Sandwich | None
+) -> Estimate:
+    shape, is_estimated = data.shape, is_free[terms]
+    estimated, thresholds = terms[is_estimated], slice(1 + shape.columns, None)
+    require_memory(
+        16.0 * len(estimated) * (shape.n_features + (shape.rows if sandwich else 0)),
+        f"The covariance of {len(estimated):,} terms beside {shape.n_features:,} coefficients",
+        "Absorb the largest of the other categorical columns too, or use fewer columns.",
+    )
+    rows = Objective(data, Penalty(np.zeros(theta.shape), None, ~is_free[:, None]))
+    hessian, n_clusters = rows.eliminated(theta), None
+    if not hessian.determines(estimated):
+        return Estimate(None)
+    columns = np.zeros((shape.n_features, len(estimated)))
+    if hessian.is_hessian and not (sandwich or shape.thresholds):
+        columns[estimated] = hessian.inverse_corner(estimated)
+    else:
+        forcing = ROBUST_FORCING if sandwich else CLASSICAL_FORCING
+        for place, feature in enumerate(estimated.tolist()):
+            unit = np.eye(shape.n_features, 1, -feature)
+            columns[:, place] = hessian.solve_exactly(rows, theta, unit, forcing)[:, 0]
+    inner = columns[estimated]
+    if sandwich:
+        inner, n_clusters = meat_through(data, sandwich, _influences, theta, columns)
+    covariance, crossed = (
+        np.zeros((len(terms), len(terms))),
+        np.zeros((len(terms), shape.thresholds)),
+    )
+    covariance[np.ix_(is_estimated, is_estimated)] = inner
+    crossed[is_estimated] = columns[thresholds].T
+    return Estimate(covariance[None, :, None], crossed, hessian.threshold_variances(), n_clusters)
 
 
-def _add_at_zero(first: Any, second: Any) -> Any:
-    return [*map(operator.iadd, first[0], second[0])], first[1]
+def _unit_scores(batch: Batch, theta: np.ndarray) -> Batch:
+    return batch.family.unit_scores(batch, theta)
 
 
-def _add_meats(data: Data, meats: list[Any], free: np.ndarray) -> tuple[np.ndarray, int | None]:
-    """And the fewest clusters. Ways add by inclusion and exclusion (Cameron et al., 2011)."""
-    total: Any = 0
-    counts = []
-    for way, meat in enumerate(meats, 1):
-        if isinstance(meat, ClusterScores):
-            counts.append(require_clusters(len(meat.labels)))
-            triangle = meat.meat(data.threads)[np.ix_(free.ravel(), free.ravel())]
-            meat = np.triu(triangle) + np.triu(triangle, 1).T
-        else:
-            meat = submatrix(meat, free)
-            counts += (
-                [require_clusters(data.reduce(_count_weighted))] if rows_are_clusters(data) else []
-            )
-        total = total - (-1) ** way.bit_count() * meat * (
-            counts[-1] / (counts[-1] - 1) if counts else 1
-        )
-    return total, min(counts, default=None)
-
-
-def require_clusters(count: int) -> int:
-    if count < 2:
-        raise ValueError("clusters has only one group with any weight, and errors need several.")
-    return count
+def _influences(batch: Batch, theta: np.ndarray, columns: np.ndarray) -> Batch:
+    """Each binary row's x, times those columns of the inverse, already has the bread in it."""
+    panels = (batch.design.apply(columns, threads=batch.threads)[0],) if columns.size else ()
+    return batch.changed(design=Design(batch.shape.rows, panels), offset=batch.scores(theta))
 
 
 def saturated_loglik(batch: Batch) -> float:
@@ -134,22 +158,5 @@ def saturated_loglik(batch: Batch) -> float:
 
 
 def _read(batch: Batch, theta: np.ndarray, sandwich: Sandwich | None, are_clusters: bool) -> _Sums:
-    meats = [] if sandwich is None else _meats(batch, theta, sandwich, are_clusters)
+    meats = [] if sandwich is None else meats_of(batch, theta, sandwich, are_clusters)
     return _Sums(batch.evaluate(theta, None, EXACT_HESSIAN, False), saturated_loglik(batch), meats)
-
-
-def _meats(batch: Batch, theta: np.ndarray, sandwich: Sandwich, are_clusters: bool) -> list[Any]:
-    if batch.clusters is not None:
-        *ways, finest = cluster_ways(*batch.clusters)
-        last = (
-            row_meat(batch, theta, True) if are_clusters else cluster_scores(batch, theta, finest)
-        )
-        return [*(cluster_scores(batch, theta, way) for way in ways), last]
-    if sandwich.by_row:
-        return [row_meat(batch, theta, True)]
-    factors = sandwich.class_factors  # A case's score has its class's, so its square has it twice.
-    return [row_meat(batch if factors is None else batch.class_weighted(factors), theta, False)]
-
-
-def _count_weighted(batch: Batch) -> int:
-    return int(np.count_nonzero(weights_of(batch)))

@@ -12,7 +12,8 @@ from .._data.labels import crossed_clusters, encode
 from .._data.memory import require_memory
 from .._kernels.loss import Meat
 from .._kernels.predict import Output
-from .._objective.batch import Batch, weighted_gram
+from .._objective.batch import Batch
+from .._objective.sketches import weighted_gram
 
 
 def row_meat(batch: Batch, theta: np.ndarray, as_clusters: bool) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""Rows in memory: their loss and its derivatives, on threads."""
+"""Rows in memory, with the family that gives them a loss."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import count
 from typing import Any, NoReturn
 
@@ -12,24 +13,36 @@ from .._data.design import Design
 from .._data.matrices import refuse_values
 from .._data.schema import Schema
 from .._data.targets import all_shares, class_totals
-from .._kernels.gram import gram
 from .._kernels.machine import default_threads
-from .._kernels.pool import map_reduce, shard_rows
+from .._kernels.pool import map_reduce
 from .._kernels.predict import Output
 from .._kernels.rows import Rows
-from .._kernels.sampling import draw, expected_draws
+from .._kernels.sampling import draw
+from .block import Block
 from .costs import Shape
 from .evaluation import Evaluation, Request, Result, Sketch, Structure
+from .family import Family
+from .logit import BINARY, Logit
+from .sketches import weighted_gram
 
 THREADED = 50_000  # Entries of X, from which its reads are likely to be shared out.
+MODERATE_WEIGHT = 1e8  # A mean weight within this factor of 1 is in float32's range.
+BALANCED = 4  # Classes within this factor of each other are sampled at one rate.
+LONGEST_PERIOD = 7  # That a sample's step keeps clear of.
 NARROW = 128  # Dense columns.
+FEW_FEATURES = 8
+MOST_FEATURES = 0.75  # A larger share of them is not worth a copy.
 MANY_CLASSES = 24
 NEGLIGIBLE = 1e-140  # Products of smaller probabilities would be subnormal, and slow.
+DIAGONAL_ONLY = Request(gradient=False, diagonal=True)
 
 
 class Batch(Rows):
+    """`class_weights` are those of the whole problem, where these rows are only a part of it."""
+
     design: Design
     clusters: tuple[np.ndarray, np.ndarray] | None = None  # Their labels, and each row's index.
+    columns_block: Block | None = None  # It knows these very rows and columns.
 
     def __init__(
         self,
@@ -41,28 +54,35 @@ class Batch(Rows):
         offset: np.ndarray | None = None,
         is_moderate: bool = False,
         threads: int | None = None,
-        n_scores: int | None = None,
+        family: Family | None = None,
     ) -> None:
-        n_scores = n_scores or (1 if len(class_weights) == 2 else len(class_weights))
-        super().__init__(design, n_scores, labels, shares, weights, offset)
+        self.family = family = family or Logit.of(len(class_weights))
+        super().__init__(design, family.n_scores, labels, shares, weights, offset)
         if weights is not None:
-            is_moderate &= bool(1e-8 * len(weights) < class_weights.sum() < 1e8 * len(weights))
+            n, total = len(weights), class_weights.sum()
+            is_moderate &= bool(n / MODERATE_WEIGHT < total < n * MODERATE_WEIGHT)
         if threads is None and design.n_rows * (design.n_dense + design.entries_per_row) > THREADED:
             threads = default_threads()  # Once, and not for each read.
-        self.class_weights, self.threads, self.is_moderate = class_weights, threads, is_moderate
+        self.class_weights, self.threads = class_weights, threads
+        self.is_moderate = is_moderate and family.is_logit  # Only those have float32 kernels.
+        self.is_float32 = self.is_moderate and design.gains_by_float32(family.n_scores)
         self.has_offset = offset is not None
-        self.is_float32 = is_moderate and design.gains_by_float32(n_scores)
         self.shape = Shape(
             design.n_rows,
             design.n_columns,
             design.n_dense,
             design.row_bytes,
             design.entries_per_row,
-            n_scores,
+            family.n_scores,
+            thresholds=family.n_thresholds,
         )
 
+    @property
+    def block(self) -> Block | None:
+        return self.columns_block or self.family.block
+
     def arguments(self) -> dict[str, Any]:
-        names = "design class_weights labels shares weights offset is_moderate threads n_scores"
+        names = "design class_weights labels shares weights offset is_moderate threads family"
         return {name: getattr(self, name) for name in names.split()}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -71,23 +91,44 @@ class Batch(Rows):
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state)  # Cython's own would refuse.
 
+    def has_weight(self) -> np.ndarray:
+        return np.ones(self.shape.rows, bool) if self.weights is None else self.weights > 0
+
+    @cached_property
+    def own_class_weights(self) -> np.ndarray:
+        """Of these rows alone."""
+        return class_totals(self.labels, self.shares, self.weights, len(self.class_weights))
+
+    def scores(self, theta: np.ndarray) -> np.ndarray:
+        """With the offset."""
+        of_design = theta[: 1 + self.shape.columns]
+        return self.design.apply(of_design, offset=self.offset, threads=self.threads)[0]
+
+    # Other batches.
+
     def changed(self, **changes: Any) -> Batch:
         batch = Batch(**self.arguments() | changes)
         batch.clusters = self.clusters if batch.shape.rows == self.shape.rows else None
+        batch.columns_block = self.columns_block if batch.design is self.design else None
         return batch
 
     def flat(self, **changes: Any) -> Batch:
-        """With one score and no offset, so that at zero every row's curvature is weight / 4."""
-        labels = np.zeros(self.shape.rows, np.int32)
-        return self.changed(labels=labels, shares=None, offset=None, n_scores=1, **changes)
+        """Binary and with no offset, so that at zero every row's curvature is weight / 4."""
+        labels = np.zeros(changes.get("design", self.design).n_rows, np.int32)
+        return self.changed(labels=labels, shares=None, offset=None, family=BINARY, **changes)
+
+    def as_units(self, scores: Design, rows: np.ndarray | slice = slice(None)) -> Batch:
+        """With the weights and clusters of these rows. At zero, each one's gradient is half its x."""
+        weights = None if self.weights is None else np.ascontiguousarray(self.weights[rows])
+        units = self.flat(design=scores, weights=weights, class_weights=np.ones(2))
+        units.clusters = self.clusters and (self.clusters[0], self.clusters[1][rows])
+        return units
 
     def restricted(self, theta: np.ndarray | None, features: np.ndarray) -> Batch:
-        """The intercept and these features. Their scores under `theta` become the offset."""
-        offset = self.offset
-        if theta is not None:
-            offset = self.design.apply(theta, offset=offset, threads=self.threads)[0]
-        design = self.design.select(features[features > 0] - 1, self.threads)
-        return self.changed(design=design, offset=offset)
+        """The intercept, the thresholds and these features. Scores under `theta` are the offset."""
+        columns = features[(features > 0) & (features <= self.shape.columns)] - 1
+        offset = self.offset if theta is None else self.scores(theta)
+        return self.changed(design=self.design.select(columns, self.threads), offset=offset)
 
     def reweighted(self, factors: np.ndarray) -> Batch:
         weights = factors if self.weights is None else self.weights * factors
@@ -111,10 +152,18 @@ class Batch(Rows):
         )
         if factors is not None:
             weights = factors if weights is None else weights * factors
-        design = self.design.take(rows, self.threads)
-        return self.changed(
-            design=design, labels=labels, shares=shares, weights=weights, offset=offset
+        part = self.changed(
+            design=self.design.take(rows, self.threads),
+            labels=labels,
+            shares=shares,
+            weights=weights,
+            offset=offset,
+            family=self.family.take(rows),
         )
+        part.clusters = self.clusters and (self.clusters[0], self.clusters[1][rows])
+        return part
+
+    # As `Data`.
 
     def reduce(self, function: Callable[..., Result], *args: Any, combine: Any = None) -> Result:
         return function(self, *args)
@@ -129,22 +178,19 @@ class Batch(Rows):
         return function(self, *args)
 
     def sample(self, rows: int) -> Batch:
-        return self.take(*self._draw(rows))
+        return self.take(*self.family.draw(self, rows))
 
     def subset(self, rows: int) -> Batch:
-        return self.take(self._draw(rows)[0])
+        return self.take(self.family.draw(self, rows)[0])
 
-    def _draw(self, rows: int) -> tuple[np.ndarray | slice, np.ndarray]:
+    def draw_rows(self, rows: int) -> tuple[np.ndarray | slice, np.ndarray]:
         """Rare classes are drawn more often, because each of their rows tells more."""
         totals, n = self.class_weights, self.shape.rows
-        if self.weights is None and self.design.is_row_major and 4 * totals.min() > totals.max():
-            # Every so many rows need no copy. A prime step keeps clear of the data's periods.
-            step = next(
-                k for k in count(max(n // rows, 2)) if all(k % d for d in range(2, min(k, 8)))
-            )
-            return slice(step // 2, None, step), np.full(
-                len(range(step // 2, n, step)), float(step)
-            )
+        is_even = self.weights is None and BALANCED * totals.min() > totals.max()
+        if is_even and self.design.is_row_major:  # Every so many rows need no copy.
+            step = aperiodic_step(max(n // rows, 2))
+            drawn = slice(step // 2, None, step)
+            return drawn, np.full(len(range(n)[drawn]), float(step))
         if self.labels is None:
             totals = totals.sum(keepdims=True)
         portions = np.sqrt(totals)
@@ -155,67 +201,46 @@ class Batch(Rows):
             importance, rates = (self.weights / mean).astype(np.float32), rates * mean
         return draw(n, rates, self.labels, importance, rows, self.threads)
 
+    # Sums over the rows.
+
     def evaluate(
         self, theta: np.ndarray, step: np.ndarray | None, request: Request, use_float32: bool
     ) -> Evaluation:
-        sketch = request.sketch
-        if sketch is None or sketch.structure == Structure.DIAGONAL:
-            return self._read(theta, step, request, use_float32)
-        if sketch.structure == Structure.WHOLE and sketch.fraction >= 1:
-            if use_float32 or not (sketch.use_float32 and request.gradient):
-                return self._read(theta, step, request, sketch.use_float32, hessian=True)
-            # The gradient needs more precision than the Hessian does.
-            result = self._read(theta, step, request, use_float32)
-            result.hessian = self.hessian(theta, sketch.use_float32)
-            return result
-
-        n, blocks = self.shape.rows, self.n_scores if sketch.structure == Structure.BLOCKS else 1
-        norm = np.eye(1, self.shape.n_features)[0] if sketch.norm is None else sketch.norm
-        norms, importance = np.empty(n), np.zeros((blocks, n), np.float32)
-        result = self._read(theta, step, request, use_float32, survey=(norm, norms, importance))
-        if sketch.structure == Structure.WHOLE:
-            sample = self.take(*_draw_important(importance[0], sketch, self.threads))
-            result.hessian = sample.hessian(theta, sketch.use_float32)
-            return result
-
-        hessian = result.hessian = np.empty((blocks, *[self.shape.n_features] * 2))
-
-        def fill(k: int) -> int:
-            rows, factors = _draw_important(importance[k], sketch, self.threads)
-            weights = importance[k, rows] / norms[rows] * factors
-            design = self.design if len(rows) == n else self.design.take(rows, self.threads)
-            hessian[k] = weighted_gram(design, weights, sketch.use_float32, self.threads)
-            return 0
-
-        map_reduce(fill, range(blocks), self.threads)
-        return result
+        return self.family.evaluate(self, theta, step, request, use_float32)
 
     def diagonal(self, theta: np.ndarray, use_float32: bool) -> Any:
         """Of the Hessian."""
-        return self._read(theta, None, Request(False, diagonal=True), use_float32).diagonal
+        return self.evaluate(theta, None, DIAGONAL_ONLY, use_float32).diagonal
 
     def hessian(self, theta: np.ndarray, use_float32: bool = False) -> Any:
-        return self._read(theta, None, Request(False), use_float32, hessian=True).hessian
+        request = Request(gradient=False, sketch=Sketch(Structure.WHOLE, use_float32=use_float32))
+        return self.evaluate(theta, None, request, use_float32).hessian
 
     def block_hessian(self, theta: np.ndarray | None, features: np.ndarray) -> np.ndarray:
         """The triangles of some features, given in rising order, at `theta` or else at zero."""
-        shape, first = self.shape, int(features[0] > 0)
-        if theta is not None and len(features) == 1 and not first and self.n_scores > MANY_CLASSES:
+        shape = self.shape
+        is_intercept = len(features) == 1 and features[0] == 0
+        if theta is not None and is_intercept and self.n_scores > MANY_CLASSES:
             chunks = list(self.design.chunks(self.n_scores))
             return map_reduce(lambda rows: self.take(rows)._intercepts(theta), chunks, self.threads)
         # Copying a narrow table's columns takes longer than all their products do.
-        is_narrow = shape.dense == shape.columns < NARROW and len(features) > 8
-        if is_narrow or 4 * len(features) > 3 * shape.n_features:
-            whole = self.hessian(
-                np.zeros((shape.n_features, self.n_scores)) if theta is None else theta
-            )
-            is_all = len(features) == shape.n_features
-            return whole if is_all else whole.take(features, 1).take(features, 2)
-        zero = np.zeros((first + len(features), self.n_scores))
+        is_narrow = shape.dense == shape.columns < NARROW and len(features) > FEW_FEATURES
+        if is_narrow or len(features) > MOST_FEATURES * shape.n_features:
+            at = np.zeros((shape.n_features, self.n_scores)) if theta is None else theta
+            return _corner(self.hessian(at), features)
+
+        # The other columns become an offset, so only the thresholds are left away from zero.
+        thresholds = np.arange(1 + shape.columns, shape.n_features)
+        kept = np.union1d(features, np.append(0, thresholds))
+        at = np.zeros((len(kept), self.n_scores))
+        if theta is not None:
+            at[len(kept) - len(thresholds) :] = theta[thresholds]
+        parts: Any = [self]
         chunks = list(self.design.chunks(min(len(features), shape.dense + 1) + self.n_scores))
-        parts = [self] if len(chunks) < 2 or shape.dense < 8 else map(self.take, chunks)
-        total: Any = sum(part.restricted(theta, features).hessian(zero) for part in parts)
-        return np.ascontiguousarray(total[:, first:, first:])
+        if len(chunks) > 1 and shape.dense >= FEW_FEATURES and not self.family.has_groups:
+            parts = map(self.take, chunks)
+        total: Any = sum(part.restricted(theta, features).hessian(at) for part in parts)
+        return _corner(total, kept.searchsorted(features))
 
     def _intercepts(self, theta: np.ndarray) -> np.ndarray:
         """Their triangle, as one Gram matrix of the probabilities. Each of its rows sums to 0."""
@@ -226,55 +251,17 @@ class Batch(Rows):
         block = np.diag(products.sum(axis=0) + products.sum(axis=1)) - products
         return block[np.triu_indices(self.n_scores)].reshape(-1, 1, 1)
 
-    def _read(
-        self,
-        theta: np.ndarray,
-        step: np.ndarray | None,
-        request: Request,
-        use_float32: bool,
-        hessian: bool = False,
-        survey: tuple[np.ndarray, ...] | None = None,
-    ) -> Evaluation:
-        shape, sketch = self.shape, request.sketch
-        centring = sketch is not None and sketch.structure == Structure.DIAGONAL
-        total = np.zeros(theta.shape)
-        first = np.empty(theta.shape) if centring else None
-        diagonal = np.empty(theta.shape) if centring or request.diagonal else None
-        pairs = np.empty((shape.pairs, shape.n_features, shape.n_features)) if hessian else None
-        gradient = total if request.gradient and step is None else None
-        scalars = self.read(
-            self.threads, use_float32, theta, step, request.limit, gradient, total, first,
-            diagonal, pairs, survey,
-        )  # fmt: skip
-        return Evaluation(*scalars, total, first, diagonal, pairs)
+
+def _corner(triangles: np.ndarray, features: np.ndarray) -> np.ndarray:
+    if len(features) == triangles.shape[1]:
+        return triangles
+    return triangles.take(features, 1).take(features, 2)
 
 
-def _draw_important(
-    importance: np.ndarray, sketch: Sketch, threads: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows with chances in proportion to their importance, and the inverses of those chances."""
-    n = len(importance)
-    wanted, rate = sketch.fraction * n, 1e300
-    if wanted < n and (total := float(importance.sum())) > 0:
-        rate = wanted / total
-        for _ in range(8):  # A row is drawn at most once, so an outlier's excess is shared out.
-            expected, uncapped = expected_draws(importance, min(rate, 1e37), threads)
-            if expected > 0.85 * wanted or uncapped == 0:
-                break
-            rate *= 1 + (wanted - expected) / uncapped
-    return draw(n, np.array([rate]), None, importance, sketch.seed, threads)
-
-
-def weighted_gram(
-    design: Design, weights: np.ndarray | None, use_float32: bool, threads: int | None
-) -> np.ndarray:
-    """The upper triangle of Σ weight · x xᵀ, where x starts with a 1."""
-    shape = Shape(design.n_rows, design.n_columns, design.n_dense, 0, design.entries_per_row, 1)
-
-    def read_shard(rows: tuple[int, int]) -> np.ndarray:
-        total = np.zeros((shape.n_features, shape.n_features))
-        gram(design, *rows, use_float32, weights, total)
-        return total
-
-    shards = shard_rows(shape.rows, shape.rows * shape.gram_time(use_float32), shape.n_features**2)
-    return map_reduce(read_shard, shards, threads)
+def aperiodic_step(least: int) -> int:
+    """The first step from `least` on that shares no factor with a short period in the data."""
+    return next(
+        step
+        for step in count(least)
+        if all(step % period for period in range(2, min(step, LONGEST_PERIOD + 1)))
+    )

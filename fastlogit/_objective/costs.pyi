@@ -10,6 +10,7 @@ class Shape:
     entries: float
     n_scores: int
     overhead: float
+    thresholds: int
     n_features: int
     n_params: int
     pairs: int
@@ -22,6 +23,7 @@ class Shape:
         entries: float,
         n_scores: int,
         overhead: float = ...,
+        thresholds: int = ...,
     ) -> None: ...
     def but(self, **changes: float) -> Shape: ...
     def narrowed(self, columns: int) -> Shape: ...

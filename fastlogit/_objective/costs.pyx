@@ -7,6 +7,7 @@ choice made with them is the same on every run.
 from .._kernels cimport rows as kernel
 
 CALL = 30_000  # The Python around a pass.
+FIELDS = "rows", "columns", "dense", "row_bytes", "entries", "n_scores", "overhead", "thresholds"
 
 
 cpdef double cholesky_time(double n):
@@ -15,25 +16,29 @@ cpdef double cholesky_time(double n):
 
 cdef class Shape:
     """`entries` counts the sparse ones in a row. `overhead` is for each read of rows that are not
-    in memory, beside the arithmetic.
+    in memory, beside the arithmetic. The features are the intercept, the columns, and then the
+    family's `thresholds`.
     """
 
-    cdef readonly Py_ssize_t rows, columns, dense, row_bytes, n_scores, n_features, n_params, pairs
+    cdef readonly Py_ssize_t rows, columns, dense, row_bytes, n_scores, thresholds
+    cdef readonly Py_ssize_t n_features, n_params, pairs
     cdef readonly double entries, overhead
 
-    def __init__(self, rows, columns, dense, row_bytes, entries, n_scores, overhead=0):
+    def __init__(
+        self, rows, columns, dense, row_bytes, entries, n_scores, overhead=0, thresholds=0
+    ):
         self.rows, self.columns, self.dense, self.row_bytes = rows, columns, dense, row_bytes
         self.entries, self.n_scores, self.overhead = entries, n_scores, overhead
-        self.n_features, self.n_params = 1 + columns, (1 + columns) * n_scores
+        self.thresholds, self.n_features = thresholds, 1 + columns + thresholds
+        self.n_params = self.n_features * n_scores
         self.pairs = n_scores * (n_scores + 1) // 2
 
     def but(self, **changes):
-        names = "rows", "columns", "dense", "row_bytes", "entries", "n_scores", "overhead"
-        return Shape(**{name: getattr(self, name) for name in names} | changes)
+        return Shape(**{name: getattr(self, name) for name in FIELDS} | changes)
 
     def narrowed(self, Py_ssize_t columns):
-        """With so many typical columns."""
-        cdef double share = <double>columns / max(self.columns, 1)
+        """With so many typical columns, and no thresholds."""
+        cdef double share = min(<double>columns / max(self.columns, 1), 1)
         return Shape(self.rows, columns, int(self.dense * share), int(self.row_bytes * share),
                      self.entries * share, self.n_scores, self.overhead)
 

@@ -45,6 +45,18 @@ class Request(NamedTuple):
     sketch: Sketch | None = None
     limit: float = math.inf  # The most that the step may move a score.
 
+    @property
+    def wants_first(self) -> bool:
+        return self.sketch is not None and self.sketch.structure == Structure.DIAGONAL
+
+    @property
+    def wants_diagonal(self) -> bool:
+        return self.diagonal or self.wants_first
+
+    @property
+    def wants_hessian(self) -> bool:
+        return self.sketch is not None and not self.wants_first
+
 
 GRADIENT = Request()
 EXACT_HESSIAN = Request(sketch=Sketch(Structure.WHOLE))
@@ -80,11 +92,16 @@ class Data(Protocol):
     """Rows in memory, in a stream or on a cluster."""
 
     shape: Shape
+    family: Any  # A `Family`.
     class_weights: np.ndarray
     has_offset: bool
     threads: int | None
     is_float32: bool  # Whether passes may use float32 arithmetic.
     is_moderate: bool  # Whether float32 has the range for a sketch.
+
+    @property
+    def block(self) -> Any:
+        """A `Block` of the features, or None."""
 
     def reduce(self, function: Callable[..., Result], *args: Any, combine: Any = ...) -> Result:
         """Combines function(batch, *args) over all batches, by default with +=."""
@@ -99,7 +116,7 @@ class Data(Protocol):
         """The same rows in memory, if that is no more than is held anyway."""
 
     def map(self, function: Callable[..., Any], *args: Any) -> Data:
-        """With each batch replaced by function(batch, *args), which has the same shape."""
+        """With each batch replaced by function(batch, *args)."""
 
     def refuse(self, schema: Any) -> NoReturn:
         """Raises the error that names the cell which made a result NaN or infinite."""

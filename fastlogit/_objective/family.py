@@ -1,173 +1,172 @@
-"""What the solver needs of a loss whose rows are not plain logits.
+"""What the pipeline needs of a loss. docs/architecture.md shows how to add one.
 
-Coefficients are one column: the design's features, and then any of the loss's own.
+Coefficients are (features, scores): the intercept, the design's columns, and then any thresholds of
+the family's own. A *pair* is a row's outcome and one rival to it, and its *margin* is how far the
+outcome leads. Arrays of pairs are (rows, rivals). The diagnosis knows a loss by these alone.
 """
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .._core.evaluator import Evaluator
-from .._core.loss import KnownNull
-from .._core.metric import Dense, Metric
-from .._core.penalty import Penalty
-from .._kernels.linalg import cholesky, cholesky_solve, explain, multiply
-from .batch import Batch
-from .evaluation import Data, Evaluation
+from .._core.loss import FittedNull, Loss
+from .._data.design import Design
+from .._kernels.predict import Output
+from .block import Block, Part
+from .evaluation import Evaluation, Request
 
-CANCELLED = 1e-13  # The share of a column's curvature that rounding may leave of nothing.
+if TYPE_CHECKING:
+    from .batch import Batch
 
-
-@dataclass
-class Hessian:
-    """[[gram, borderᵀ], [border, T]], where T is tridiagonal and is eliminated in linear time.
-
-    T is `own` on its diagonal, plus a chain's Laplacian. The first link ties the chain down.
-    """
-
-    gram: np.ndarray  # Its upper triangle.
-    border: np.ndarray
-    own: np.ndarray
-    links: np.ndarray
-
-    def __post_init__(self) -> None:
-        self.following = np.append(self.links[1:], 0)[: len(self.links)]
-        self.pivots = _pivots(self.own, self.links) + self.following
-
-    def whole(self) -> np.ndarray:
-        if not len(self.own):
-            return self.gram
-        chain = np.diag(self.own + self.links + self.following) - np.diag(self.links[1:], 1)
-        return np.block([[self.gram, self.border.T], [np.zeros(self.border.shape), chain]])
-
-    def solve_chain(self, columns: np.ndarray) -> np.ndarray:
-        pivots = np.where(self.pivots > 1e-290, self.pivots, np.inf)
-        if len(pivots) < 2:
-            return columns / pivots[:, None]
-        from scipy.linalg.lapack import dpttrs
-
-        return dpttrs(pivots, -self.links[1:] / pivots[:-1], columns)[0]
-
-    def chain_variances(self) -> np.ndarray:
-        """The diagonal of T's inverse, from the eliminations that start at its two ends."""
-        backwards = _pivots(self.own[::-1], self.following[::-1])[::-1]
-        with np.errstate(divide="ignore"):
-            return 1 / (self.pivots - self.following + backwards - self.own)
+ROUNDING = 1e-6  # Of a margin, beside the terms that it is the sum of.
+LEAST_LOG_PROBABILITY = float(np.log(np.finfo(float).eps))  # As in scikit-learn's log_loss.
 
 
-def _pivots(own: np.ndarray, links: np.ndarray) -> np.ndarray:
-    """Each one's tie to the ground through those before it. No digits cancel, however stiff."""
-    found, last = [], math.inf
-    for curvature, link in zip(own.tolist(), links.tolist(), strict=True):
-        found.append(last := curvature + (1 / (1 / link + 1 / last) if link and last else 0))
-    return np.array(found)
+class Family(Part):
+    """An instance belongs to some rows, and never changes."""
 
-
-class Bordered(Metric):
-    """Solves with a `Hessian`. Features whose pivots are under their `floors` are dependent."""
-
-    def __init__(self, penalty: Penalty, hessian: Hessian, floors: Any = 0.0) -> None:
-        super().__init__(penalty)
-        self.hessian, size = hessian, len(hessian.gram)
-        self.responses = np.ascontiguousarray(hessian.solve_chain(hessian.border))
-        self.factor = np.triu(hessian.gram)
-        if len(hessian.own):
-            self.factor -= np.triu(multiply(np.ascontiguousarray(hessian.border.T), self.responses))
-        self.curvatures = self.factor.diagonal().copy()
-        self.is_held = ~penalty.is_movable()[:size, 0]
-        self.factor.flat[:: size + 1] += penalty.l2[:size, 0]
-        self.factor[self.is_held] = self.factor[:, self.is_held] = 0
-        least = CANCELLED * hessian.gram.diagonal() * bool(len(hessian.own))
-        cholesky(self.factor, True, np.maximum(least, floors))
-
-    @property
-    def dependent(self) -> np.ndarray:
-        return np.flatnonzero((self.factor.diagonal() == 0) & ~self.is_held)
-
-    def level_direction(self, amounts: np.ndarray) -> np.ndarray:
-        """That has no curvature, and moves each dependent feature by its amount."""
-        features = -np.einsum("a,aj->j", amounts, explain(self.factor, self.dependent))
-        features[self.dependent] = amounts
-        return np.append(features, -np.einsum("kj,j->k", self.responses, features))[:, None]
-
-    def apply(self, vectors: np.ndarray) -> np.ndarray:
-        """To any number of columns."""
-        head, tail = np.split(vectors, [len(self.factor)])
-        lines = np.ascontiguousarray(head.T - np.einsum("kj,kc->cj", self.responses, tail))
-        cholesky_solve(self.factor, lines)
-        rest = self.hessian.solve_chain(tail) - np.einsum("kj,cj->kc", self.responses, lines)
-        return np.vstack([lines.T, rest])
-
-
-class Family(Evaluator):
-    """The solver's theta is measured from `origin`, so that pins can hold it anywhere."""
-
-    has_intercept: bool
-    wants: str | None = None  # "hessian" or "diagonal", of the next evaluation,
-    last: tuple[np.ndarray, Evaluation] | None = None  # which is then kept with its theta.
-
-    def __init__(self, data: Data, n_own: int, null_loss: float) -> None:
-        super().__init__(data.shape.n_features + n_own, 1)
-        self.data, self.loss = data, KnownNull(null_loss)
-        self.origin = np.zeros((self.n_features, 1))
-
-    def sums(
-        self, theta: np.ndarray, step: np.ndarray | None, limit: float, wants: str | None
-    ) -> Evaluation:
-        """Its `hessian` is a `Hessian`. Beside a diagonal, its only feature is the intercept."""
-        raise NotImplementedError
-
-    def null(self) -> np.ndarray:
-        return np.zeros((self.n_features, 1))
-
-    def sample(self, rows: int) -> Family | None:
-        """About so many rows, weighted to stand for all. None where that would lack something."""
-        raise NotImplementedError
-
-    def margins(self, theta: np.ndarray, has_offset: bool) -> tuple[Any, ...]:
-        """(function, arguments), which give for a batch how far outcomes lead their rivals."""
-        raise NotImplementedError
-
-    def scores(self, theta: np.ndarray) -> tuple[Any, ...]:
-        """The same for a batch of independent units, whose design holds their gradients."""
-        raise NotImplementedError
-
-    def answer(
-        self, theta: np.ndarray, step: Any, limit: float, wants_diagonal: bool, _: bool
-    ) -> Evaluation:
-        wants = "diagonal" if wants_diagonal else self.wants if step is None else None
-        with np.errstate(all="ignore"):
-            found = self.sums(self.origin + theta, step, limit, wants)
-        if step is None and wants:
-            self.last, self.wants = (theta, found), None
-        return found
-
-    def at(self, theta: np.ndarray, wants: str) -> Any:
-        if (
-            self.last is None
-            or not np.array_equal(self.last[0], theta)
-            or (self.last[1].diagonal is None) != (wants == "hessian")
-        ):
-            self.wants, self.n_passes = wants, self.n_passes + 1
-            return self.answer(theta, None, math.inf, False, False)
-        return self.last[1]
-
-
-def dense_metric(
-    penalty: Penalty, hessian: Hessian, gradient: Any = None, value: float = 0
-) -> Dense:
-    return Dense(penalty).load(np.ascontiguousarray(hessian.whole()), gradient, value)
-
-
-def as_units(like: Batch, design: Any, rows: Any = slice(None)) -> Batch:
-    """Binary rows whose gradient at zero is half their x. Otherwise they are `rows` of `like`."""
-    weights = None if like.weights is None else np.ascontiguousarray(like.weights[rows])
-    units = Batch(
-        design, np.ones(2), np.zeros(design.n_rows, np.int32), None, weights, threads=like.threads
+    name: ClassVar[str]  # As `family=` and saved files have it.
+    title: ClassVar[str]  # As a summary has it.
+    model: ClassVar[str | None] = None  # "module:Class", if it has a subclass of `Model`.
+    refuses: ClassVar[tuple[str, ...]] = ("firth", "absorb")  # See `_api/refusals.py`.
+    advice: ClassVar[Mapping[str, str]] = {}  # What to say beside some of those.
+    is_logit: ClassVar[bool] = (
+        False  # Whether the compiled reader, and so each accelerator, serves.
     )
-    units.clusters = like.clusters and (like.clusters[0], like.clusters[1][rows])
-    return units
+    is_ordered: ClassVar[bool] = False  # Whether each distinct y is a level, and in order.
+    has_groups: ClassVar[bool] = False  # Whether its units are `groups` of rows, and not rows.
+
+    n_scores = 1  # For each row.
+    n_thresholds = 0
+    block: Block | None = None  # Eliminates the thresholds from the Hessian, where they are many.
+
+    # Its rows.
+
+    @classmethod
+    def of(cls, n_classes: int) -> Family:
+        return cls()
+
+    def arranged(self, batch: Batch, per_row: Mapping[str, Any]) -> tuple[Batch, np.ndarray | None]:
+        """(the user's rows as it reads them, their order if that has changed)"""
+        return batch, None
+
+    def require_outcomes(self, classes: np.ndarray, class_weights: np.ndarray) -> None:
+        """Refuses a y that it cannot fit. That has at least two classes."""
+
+    def take(self, rows: np.ndarray | slice) -> Family:
+        """For some of its rows."""
+        return self
+
+    def draw(self, batch: Batch, rows: int) -> tuple[np.ndarray | slice, np.ndarray]:
+        """(about so many rows in whole units, the inverses of their chances)"""
+        return batch.draw_rows(rows)
+
+    def unit_of_rows(self) -> np.ndarray | None:
+        """Each row's unit, where those are not the rows themselves."""
+        return None
+
+    # Its loss.
+
+    def evaluate(
+        self,
+        batch: Batch,
+        theta: np.ndarray,
+        step: np.ndarray | None,
+        request: Request,
+        use_float32: bool,
+    ) -> Evaluation:
+        """With a `step`, the gradient gives way to the dual move that `certificate.pyx` asks for.
+
+        Any sketch but the diagonal may be answered with the whole Hessian.
+        """
+        raise NotImplementedError
+
+    def null_fit(self, data: Any) -> tuple[np.ndarray, float]:
+        """(theta, loss) of the model with no columns and no offset."""
+        raise NotImplementedError
+
+    def core_loss(self, data: Any) -> Loss:
+        """What the compiled solver knows of it."""
+        theta, loss = self.null_fit(data)
+        return FittedNull(data.class_weights, theta, loss)
+
+    def reach(self) -> float:
+        """How many times ‖x‖ √(KL / 2) a column's slope can differ between two dual points."""
+        return 1.0
+
+    def unit_scores(self, batch: Batch, theta: np.ndarray) -> Batch:
+        """A row for each unit, made by `Batch.as_units`, whose x is the gradient of its loss."""
+        raise NotImplementedError
+
+    # Its pairs.
+
+    def margins(self, batch: Batch, theta: np.ndarray) -> np.ndarray:
+        """With the offset."""
+        raise NotImplementedError
+
+    def gains(self, batch: Batch, direction: np.ndarray) -> np.ndarray:
+        """How the margins change along it. Zero within rounding, and for pairs that are out."""
+        raise NotImplementedError
+
+    def saturated(self, batch: Batch, theta: np.ndarray, level: float) -> np.ndarray:
+        """The pairs whose rival's weight times probability is at most `level`."""
+        raise NotImplementedError
+
+    def without(self, batch: Batch, pairs: np.ndarray) -> Batch:
+        """The rows in the limit where these rivals are ruled out. It lowers every loss."""
+        raise NotImplementedError
+
+    def ties(self, batch: Batch, excused: np.ndarray | None) -> Batch:
+        """Logit rows whose Hessian at zero is singular just along directions that move no margin.
+
+        `excused` pairs do not count. Nor does the size of a weight.
+        """
+        raise NotImplementedError
+
+    def rank_rows(self, batch: Batch) -> Batch:
+        """The same with one score and no thresholds, for the rank of the columns."""
+        return batch.flat(weights=batch.has_weight().astype(float))
+
+    def margin_rows(self, batch: Batch, pairs: np.ndarray) -> Any:
+        """A sparse matrix that gives the margins of these pairs from a flattened direction."""
+        raise NotImplementedError
+
+    # Its predictions.
+
+    @classmethod
+    def log_probabilities(cls, scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """(..., classes), from (...) scores and a model's (..., thresholds)."""
+        raise NotImplementedError
+
+    def fitted_logs(self, batch: Batch, theta: np.ndarray) -> np.ndarray:
+        """The same for some rows, in the solvers' terms."""
+        return self.log_probabilities(batch.scores(theta)[:, 0], np.zeros(0))
+
+    def log_likelihoods(self, batch: Batch, theta: np.ndarray) -> np.ndarray:
+        """Of each row's own outcome."""
+        return self.fitted_logs(batch, theta)[np.arange(batch.shape.rows), batch.labels]
+
+    def held_out_loglik(self, batch: Batch, theta: np.ndarray) -> float:
+        """The mean over its units."""
+        return _mean(np.maximum(self.log_likelihoods(batch, theta), LEAST_LOG_PROBABILITY), batch)
+
+    def held_out_accuracy(self, batch: Batch, theta: np.ndarray) -> float:
+        return _mean(self.fitted_logs(batch, theta).argmax(axis=1) == batch.labels, batch)
+
+
+def _mean(values: np.ndarray, batch: Batch) -> float:
+    weights = np.ones(len(values)) if batch.weights is None else batch.weights
+    return float(np.einsum("i,i->", weights, values) / (weights.sum() or np.nan))
+
+
+def sizes_of_terms(design: Design, direction: np.ndarray, threads: int | None) -> np.ndarray:
+    """(rows, 1): the norm of the products that each score is the sum of."""
+    squares = np.square(abs(direction).max(axis=1, keepdims=True))
+    return np.sqrt(design.apply(squares, Output.SQUARED_SCORES, threads=threads)[0])
+
+
+def beyond_rounding(margins: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.where(abs(margins) > ROUNDING * sizes, margins, 0)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.loss import make_loss
 from .._core.penalty import Penalty
 from .._kernels.rows import read_together
 from .batch import Batch
+from .block import Block, Elimination
 from .compiled import RowEvaluator
 from .evaluation import EXACT_HESSIAN, GRADIENT, Data, Evaluation, Request
 
@@ -32,7 +32,7 @@ class WarmStart:
     sliding_budget: float = 0.0  # What a new one may cost.
 
 
-class Reading(NamedTuple):
+class PlannedRead(NamedTuple):
     theta: np.ndarray
     request: Request
     sums: Evaluation
@@ -40,7 +40,8 @@ class Reading(NamedTuple):
 
 class Objective(RowEvaluator):
     planned: Request | None = None
-    reading: Reading | None = None  # The result of what was planned.
+    planned_read: PlannedRead | None = None  # The result of what was planned.
+    _eliminated: tuple[np.ndarray, Elimination] | None = None
     is_bundled = False  # Whether its plain reads are shared, and cost a fraction of any other.
 
     def __init__(
@@ -48,13 +49,33 @@ class Objective(RowEvaluator):
     ) -> None:
         self.data, self.penalty, self.shape, self.warm = data, penalty, data.shape, warm
         self.is_in_memory = isinstance(data, Batch)
-        self.loss = make_loss(data.shape.n_scores, data.class_weights, data.has_offset)
-        rows = data if self.is_in_memory else None
+        # Whether the compiled reader evaluates it. The accelerators need that.
+        self.is_fused = self.is_in_memory and data.family.is_logit
+        self.loss = data.family.core_loss(data)
+        block = data.block
+        self.block: Block | None = block if block is not None and block.suits(data.shape) else None
+        if penalty.n_features != data.shape.n_features:
+            raise ValueError("The penalty has another shape than the rows.")
+        rows = data if self.is_fused else None
         super().__init__(*penalty.shape, use_float32 and data.is_float32, rows, data.threads)
 
     def plan(self, request: Request | None) -> None:
         """The solver's next evaluation also gives this, which then costs no read of its own."""
-        self.planned, self.is_compiled = request, self.is_in_memory and request is None
+        self.planned, self.is_compiled = request, self.is_fused and request is None
+
+    def eliminated(self, theta: np.ndarray) -> Elimination:
+        """The penalised Hessian, with the block eliminated. The last one is kept."""
+        assert self.block is not None
+        if self._eliminated is not None:
+            at, known = self._eliminated
+            if known.penalty is self.penalty and np.array_equal(at, theta):
+                return known
+        with np.errstate(all="ignore"):
+            found = self.block.eliminate(self, self.penalty, theta)
+        if not found.is_finite:
+            raise NonFiniteError
+        self._eliminated = theta, found
+        return found
 
     def answer(
         self,
@@ -67,9 +88,9 @@ class Objective(RowEvaluator):
         request = EXACT_HESSIAN if wants_hessian else Request(True, wants_diagonal, None, limit)
         if self.planned is None or step is not None or wants_hessian:
             return self._read(theta, step, request)
-        self.reading = Reading(theta, self.planned, self._read(theta, None, self.planned))
+        self.planned_read = PlannedRead(theta, self.planned, self._read(theta, None, self.planned))
         self.plan(None)
-        return self.reading.sums
+        return self.planned_read.sums
 
     def evaluate(self, theta: np.ndarray, request: Request = GRADIENT) -> Evaluation:
         """The loss's sums, without the penalty."""
@@ -85,16 +106,22 @@ class Objective(RowEvaluator):
         return self.data.reduce(_neighbours, combine=np.maximum)
 
     def norms_and_sums(self, theta: np.ndarray) -> tuple[np.ndarray, Evaluation]:
-        """√Σ weight · x² for each feature, and the loss's sums. The rows are in memory."""
+        """Each feature's √Σ weight · x² times the family's reach, and the loss's sums.
+
+        The rows are in memory.
+        """
         data: Any = self.data
         design, sums = data.design.canonical(), self.evaluate(theta, Request(diagonal=True))
-        if design is data.design and not (data.has_offset or theta[1:].any()):
+        is_flat = self.is_fused and not (data.has_offset or theta[1:].any())
+        if is_flat and design is data.design:
             diagonal = np.einsum("jk->j", sums.diagonal)  # Every row has the same curvature.
         else:
             self.n_passes += 1
-            diagonal = data.flat(design=design).diagonal(np.zeros((len(theta), 1)), False)[:, 0]
+            zero = np.zeros((1 + design.n_columns, 1))
+            diagonal = data.flat(design=design).diagonal(zero, False)[:, 0]
         total = data.shape.rows if data.weights is None else data.weights.sum()
-        return np.sqrt(diagonal * (total / diagonal[0])), sums
+        norms = np.sqrt(diagonal * (total / diagonal[0])) * data.family.reach()
+        return np.pad(norms, (0, data.shape.thresholds)), sums
 
     def null_loss(self) -> float:
         """Of the model with at most an intercept and no offset."""

@@ -7,7 +7,8 @@ import numpy as np
 from .._data.design import Design, Sparse
 from .._kernels.linalg import unfold_pairs
 from .._kernels.predict import Output
-from .batch import Batch, weighted_gram
+from .batch import Batch
+from .sketches import weighted_gram
 
 
 class RowSpace:

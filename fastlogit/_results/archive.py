@@ -20,7 +20,7 @@ import numpy as np
 from .._data.schema import Schema
 from .record import Errors, Inference, Unidentified
 
-VERSION = 3
+VERSION = 4
 DOCUMENT = "fastlogit.json"
 
 File = str | os.PathLike[str] | IO[bytes]

@@ -55,8 +55,11 @@ def count_parameters(model: Estimates) -> int:
 
 def count_baseline(model: Estimates) -> int:
     """The parameters that stand in for an intercept: thresholds, or absorbed effects."""
-    fit = model._inference
-    return len(model.classes) - 1 if fit.family == "ordinal" else fit.n_absorbed
+    return len(thresholds_of(model)) + model._inference.n_absorbed
+
+
+def thresholds_of(model: Estimates) -> np.ndarray:
+    return getattr(model, "thresholds", np.zeros(0))
 
 
 def require_likelihood(model: Estimates, what: str) -> None:
@@ -80,6 +83,13 @@ def require_covariance(model: Estimates, what: str) -> np.ndarray:
             f"{what} needs a covariance, and the model's summary says why it has none."
         )
     return fit.covariance
+
+
+def require_logit(model: Estimates, what: str) -> None:
+    if (family := model._inference.family) != "logit":
+        raise NotImplementedError(
+            f"{what} is for binary and multinomial models, and this one is {family}."
+        )
 
 
 def require_no_effects(model: Estimates, what: str) -> None:

@@ -16,6 +16,7 @@ from .estimates import (
     count_parameters,
     require_covariance,
     require_likelihood,
+    thresholds_of,
 )
 from .tables import Page, Report, Table, cell
 
@@ -151,9 +152,8 @@ def _quadratic_form(vector: np.ndarray, covariance: np.ndarray, rank: int) -> fl
 def against_null(model: Estimates) -> Test | None:
     """Of all the features: by the likelihood ratio where that is valid, and else by Wald's test."""
     fit, df = model._inference, count_parameters(model)
-    df -= (len(model.classes) - 1) * (fit.has_intercept or fit.family == "ordinal") + bool(
-        fit.n_absorbed
-    )
+    n_intercepts = (len(model.classes) - 1) * fit.has_intercept
+    df -= n_intercepts + len(thresholds_of(model)) + bool(fit.n_absorbed)
     is_classical = (
         fit.method == "likelihood" and fit.counts_rows and fit.errors in (None, "classical")
     )

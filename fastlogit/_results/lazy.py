@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 
 from .._data.arrays import as_array
-from .._data.schema import Schema
 from .._kernels.predict import Output
 
 
 def predict_lazily(
     predict: Callable[[Any], np.ndarray],
     X: Any,
-    schema: Schema,
-    classes: Any,
+    model: Any,
     output: Output,
     per_row: Sequence[Any] = (),
 ) -> Any:
     """With a column for each class, or one of labels or of scores. Dask gives that as a series."""
+    schema, classes, has_one_score = model._schema, model.classes, model.intercept.shape[-1] == 1
     named = [own for values in per_row for own in _names(values)]
     names = [str(label) for label in classes]
-    if output == Output.CLASSES or (output == Output.SCORES and len(classes) == 2):
+    if output == Output.CLASSES or (output == Output.SCORES and has_one_score):
         names = ["prediction" if output == Output.CLASSES else "score"]
     example = as_array(classes)[:1] if output == Output.CLASSES else np.zeros((1, len(names)))
     is_dask = hasattr(X.__class__, "map_partitions")

@@ -6,17 +6,15 @@ import io
 import math
 import os
 import zipfile
-from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from typing import IO, Any
 
 import numpy as np
 
 from .._data.schema import Schema
+from .._objective.registry import FAMILIES, find_family, model_class
 from .._solvers.control import Iteration
 from .archive import VERSION, File, require_binary
-from .families import ConditionalModel, OrdinalModel
 from .members import Member, Reader
 from .model import Model
 from .models import Models
@@ -25,6 +23,7 @@ from .record import Errors, Inference, Unidentified
 Content = dict[str, Any]
 Layout = dict[str, tuple[str, tuple[int, ...]]]  # The kinds of dtype and the shape of each array.
 LABELS = "biufSUMmO"
+UNRELEASED = (2,)
 
 
 def load(path: File) -> Any:
@@ -44,6 +43,7 @@ def load(path: File) -> Any:
 
 
 def _load(file: IO[bytes], name: str) -> Any:
+    kinds = ["model", "models", *(family for family in FAMILIES if family != "logit")]
     try:
         file.seek(0, os.SEEK_END)
         size = file.tell()
@@ -51,8 +51,11 @@ def _load(file: IO[bytes], name: str) -> Any:
             reader = Reader(archive, size)
             document = reader.document()
             version, kind = document["version"], document["kind"]
-            if version <= VERSION and kind in RESTORERS:
-                return RESTORERS[kind](reader.decode(document["content"]))
+            if version in UNRELEASED:
+                raise ValueError(f"no release wrote format {version}")
+            if version <= VERSION and kind in kinds:
+                restore = _restore_models if kind == "models" else _restore_model
+                return restore(reader.decode(document["content"]))
     except ImportError:
         raise
     except MemoryError:
@@ -61,58 +64,68 @@ def _load(file: IO[bytes], name: str) -> Any:
         raise ValueError(f"{name} is damaged, or is not a fastlogit file: {error}") from error
     raise ValueError(
         f"{name} comes from a later version of fastlogit: it holds {kind!r} in format {version}, "
-        f"and this one reads {', '.join(map(repr, RESTORERS))} up to format {VERSION}. Upgrade it."
+        f"and this one reads {', '.join(map(repr, kinds))} up to format {VERSION}. Upgrade it."
     )
 
 
-def _restore_model(content: Content, kind: type[Model] = Model) -> Model:
+def _restore_model(content: Content) -> Model:
     content.setdefault("gap", math.nan)  # Format 1 lacks these two.
     content.setdefault("separating", ())
-    schema, shape = _restore_schema(content)
-    shape = shape if kind is Model else (1, shape[1])
+    record = content.pop("inference")
+    if "threshold_errors" in content:  # Format 3 has them beside the thresholds.
+        record["threshold_errors"] = content.pop("threshold_errors")
+    schema, shape, n_thresholds = _restore_schema(content, record)
     unidentified = _restore_unidentified(content, schema, shape)
-    inference = _restore_inference(content.pop("inference"), shape, schema)
+    inference = _restore_inference(record, shape, schema, n_thresholds)
     history = tuple(Iteration(*iteration) for iteration in content.pop("history"))
     layout: Layout = {"coef": ("f", shape), "intercept": ("f", shape[:1])}
-    layout |= dict.fromkeys(
-        ["thresholds", "threshold_errors"], ("f", (len(content["classes"]) - 1,))
-    )
-    content = _with_arrays(content, layout)
-    if kind is OrdinalModel:
-        content["_threshold_errors"] = content.pop("threshold_errors")
-    return kind(
+    content.setdefault("thresholds", np.zeros(0))  # Before format 4, only some models have them.
+    content = _with_arrays(content, layout | {"thresholds": ("f", (n_thresholds,))})
+    return (model_class(inference.family) or Model)(
         **content, history=history, _schema=schema, _inference=inference, _unidentified=unidentified
     )
 
 
 def _restore_models(content: Content) -> Models:
     sparse = content.pop("coef") if isinstance(content["coef"], dict) else None
-    (count,), (schema, shape) = content["status"].shape, _restore_schema(content)
+    (count,), shared = content["status"].shape, content.pop("method")
+    schema, shape, n_thresholds = _restore_schema(content, shared)
     unidentified = _restore_unidentified(content, schema, (count, *shape))
-    method = _restore_inference(content.pop("method"), shape, schema)
+    method = _restore_inference(shared, shape, schema, n_thresholds)
     records = {
-        i: _restore_inference(each, shape, schema) for i, each in content.pop("records").items()
+        index: _restore_inference(record, shape, schema, n_thresholds)
+        for index, record in content.pop("records").items()
     }
     errors = _restore_errors(content.pop("errors", None), count, shape)
     each = {"status": "U", "groups": LABELS, "objective": "f", "gap": "f"}
     each |= dict.fromkeys(["n_iter", "n_passes", "n_dropped"], "i")
     layout: Layout = {name: (kinds, (count,)) for name, kinds in each.items()}
     layout |= {"coef": ("f", (count, *shape)), "intercept": ("f", (count, shape[0]))}
-    content = _with_arrays(content, layout | {"totals": ("f", (count, 2))})
+    layout |= {"totals": ("f", (count, 2)), "thresholds": ("f", (count, n_thresholds))}
+    content.setdefault("thresholds", np.zeros((count, 0)))  # Before format 4.
+    content = _with_arrays(content, layout)
     if sparse is not None:
         content["coef"] = _restore_sparse(sparse, (count * shape[0], shape[1]))
-    older: Content = {"gap": np.full(count, np.nan), "separating": {}}  # What format 1 lacks,
-    older["n_dropped"] = np.zeros(count, int)  # and format 2 as well.
+    content.setdefault("gap", np.full(count, np.nan))  # Format 1 lacks these three.
+    content.setdefault("separating", {})
+    content.setdefault("n_dropped", np.zeros(count, int))
     totals, names = content.pop("totals"), content.pop("group_names", ())
     return Models(
-        **older | content, _schema=schema, _method=method, _totals=totals, _records=records,
-        _unidentified=unidentified, _errors=errors, _group_names=names,
-    )  # fmt: skip
+        **content,
+        _schema=schema,
+        _method=method,
+        _totals=totals,
+        _records=records,
+        _unidentified=unidentified,
+        _errors=errors,
+        _group_names=names,
+    )
 
 
-def _restore_schema(content: Content) -> tuple[Schema, tuple[int, int]]:
-    """And the shape of one model's `coef`. It also reads the classes."""
+def _restore_schema(content: Content, record: Content) -> tuple[Schema, tuple[int, int], int]:
+    """And the shape of one model's `coef`, and its number of thresholds. It reads the classes."""
     schema, (n_classes,) = Schema(**content.pop("schema")), content["classes"].shape
+    family = find_family(record.get("family", "logit"))
     if schema.absorbed or schema.effects is not None:
         size = sum(len(schema.levels[column]) for column in set(schema.absorbed))
         schema.effects = _with_arrays({"all": schema.effects}, {"all": ("f", (size,))})["all"]
@@ -120,7 +133,7 @@ def _restore_schema(content: Content) -> tuple[Schema, tuple[int, int]]:
         from .._data.formula.expansion import Formula
 
         schema.formula = Formula.restore(schema.formula, schema)
-    shape = 1 if n_classes == 2 else n_classes, schema.n_features
+    shape = family.of(n_classes).n_scores, schema.n_features
     is_sound = (
         n_classes > 1
         and (schema.names is None or len(schema.names) == schema.n_columns)
@@ -131,7 +144,7 @@ def _restore_schema(content: Content) -> tuple[Schema, tuple[int, int]]:
     if not is_sound:
         raise ValueError("its arrays do not fit its columns and classes")
     content |= _with_arrays({"classes": content["classes"]}, {"classes": (LABELS, (n_classes,))})
-    return schema, shape
+    return schema, shape, n_classes - 1 if family.is_ordered else 0
 
 
 def _restore_sparse(parts: Content, shape: tuple[int, int]) -> Any:
@@ -145,11 +158,17 @@ def _restore_sparse(parts: Content, shape: tuple[int, int]) -> Any:
     return matrix
 
 
-def _restore_inference(content: Content, shape: tuple[int, int], schema: Schema) -> Inference:
+def _restore_inference(
+    content: Content, shape: tuple[int, int], schema: Schema, n_thresholds: int
+) -> Inference:
     """The fields that an earlier format lacks have defaults."""
     terms = shape[0], 1 + shape[1]
     layout: Layout = {"covariance": ("f", (math.prod(terms),) * 2), "limits": ("i", terms)}
     layout["effect_limits"] = "i", np.shape(schema.effects)  # type: ignore[arg-type]
+    layout |= {
+        "threshold_errors": ("f", (n_thresholds,)),
+        "threshold_limits": ("i", (n_thresholds,)),
+    }
     return Inference(**_with_arrays(content, layout))
 
 
@@ -181,11 +200,3 @@ def _with_arrays(content: Content, layout: Layout) -> Content:
         name: value.read() if isinstance(value, Member) else value
         for name, value in content.items()
     }
-
-
-RESTORERS: dict[str, Callable[[Any], Any]] = {
-    "model": _restore_model,
-    "models": _restore_models,
-    "ordinal": partial(_restore_model, kind=OrdinalModel),
-    "conditional": partial(_restore_model, kind=ConditionalModel),
-}

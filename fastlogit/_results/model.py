@@ -13,6 +13,7 @@ from .._data.schema import UNSAVED, Schema
 from .._data.values import is_lazy
 from .._kernels.predict import Output, predict_few
 from .._solvers.control import Iteration
+from .estimates import require_logit
 from .prediction import (
     CLASSES,
     LOG_PROBABILITIES,
@@ -23,6 +24,7 @@ from .prediction import (
     Unseen,
     apply_coefficients,
     design_matrix,
+    link_of_family,
     present,
     working_terms,
 )
@@ -57,6 +59,7 @@ class Model:
     aliased : the features that were dropped as combinations of earlier ones
     separating : the features that have no finite estimate, in the order of `feature_names`
     n_dropped : the rows that `missing="drop"` left out, and those that absorbed levels predict
+    thresholds : those between ordered levels. It is empty for other models.
     """
 
     coef: np.ndarray
@@ -74,6 +77,7 @@ class Model:
     _inference: Inference = field(default_factory=Inference)
     n_dropped: int = 0
     _unidentified: Unidentified | None = None
+    thresholds: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @property
     def converged(self) -> bool:
@@ -146,6 +150,7 @@ class Model:
         """Each column's effect on the probabilities, averaged over the rows of X."""
         from .after.effects import MarginalEffects
 
+        require_logit(self, "marginal_effects")
         return MarginalEffects(self, X, weights, offset, level)
 
     def predict_interval(
@@ -154,6 +159,7 @@ class Model:
         """(lower, upper), each shaped like `predict_proba`: confidence intervals for that."""
         from .after.intervals import predict_interval
 
+        require_logit(self, "predict_interval")
         return predict_interval(self, X, offset, unseen, level)
 
     def diagnostics(
@@ -162,6 +168,7 @@ class Model:
         """The residuals and the influence of the rows that were fitted. A formula needs no y."""
         from .after.diagnostics import OwnRows, diagnostics
 
+        require_logit(self, "diagnostics")
         return diagnostics(OwnRows(self, X, y, weights, offset))
 
     def profile(
@@ -180,6 +187,7 @@ class Model:
         """
         from .after.profile import OwnRows, Profile
 
+        require_logit(self, "profile")
         return Profile(OwnRows(self, X, y, weights, offset), terms, level)
 
     def save(self, path: File) -> None:
@@ -229,6 +237,7 @@ class Model:
     def _scoring(self, unseen: Unseen) -> Scoring:
         from .export.scoring import Scoring
 
+        require_logit(self, "An export")
         is_absent = self._unidentified and self._unidentified.is_absent
         theta = self._schema.to_theta(*self._working_terms())
         return Scoring(
@@ -237,8 +246,8 @@ class Model:
 
     def __repr__(self) -> str:
         return (
-            f"<fastlogit.Model: {len(self.classes)} classes, {self.coef.shape[1]} features, "
-            f"{self.status}, objective {self.objective:.8g}>"
+            f"<fastlogit.{type(self).__name__}: {len(self.classes)} classes, "
+            f"{self.coef.shape[1]} features, {self.status}, objective {self.objective:.8g}>"
         )
 
     def decision_function(
@@ -272,7 +281,11 @@ class Model:
     def _apply(self, X: Any, offset: Any, unseen: Unseen, output: Output) -> np.ndarray:
         if offset is None and self._inference.has_offset:
             raise ValueError(NEEDS_OFFSET)
-        schema = self._schema
+        schema, family = self._schema, self._inference.family
+        if family != "logit" and output is not SCORES and not is_lazy(X):
+            scores = self._apply(X, offset, unseen, SCORES)
+            result = link_of_family(family, scores, self.thresholds, len(self.classes), output)
+            return present(result, output, self.classes)
         is_simple = offset is None and unseen in UNSEEN and not (schema.levels or schema.formula)
         if is_simple and (result := predict_few(X, self.coef, self.intercept, output)) is not None:
             return result if output is PROBABILITIES else present(result, output, self.classes)
@@ -280,11 +293,17 @@ class Model:
             from .lazy import predict_lazily
 
             predict = partial(self._apply, offset=offset, unseen=unseen, output=output)
-            return predict_lazily(predict, X, self._schema, self.classes, output, [offset])
+            return predict_lazily(predict, X, self, output, [offset])
         result = apply_coefficients(
-            self._schema, *self._working_terms(), X, output, offset, unseen, self._threads,
-            self._unidentified and self._unidentified.is_absent,
-        )  # fmt: skip
+            schema,
+            *self._working_terms(),
+            X,
+            output,
+            offset=offset,
+            unseen=unseen,
+            threads=self._threads,
+            is_absent=self._unidentified and self._unidentified.is_absent,
+        )
         return present(result, output, self.classes)
 
     def _working_terms(self) -> tuple[np.ndarray, np.ndarray]:

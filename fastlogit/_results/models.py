@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,16 +22,27 @@ from .._data.stacks import order_by_group
 from .._data.targets import read_offset, require_finite
 from .._data.values import is_lazy, is_records, is_sparse, is_table
 from .._kernels.predict import Output
+from .._objective.registry import find_family, model_class
 from .._solvers.control import Iteration
 from .coefficients import blank, some_models
 from .model import Model
-from .prediction import NEEDS_OFFSET, Unseen, link, read_rows, report_absent, working_terms
+from .prediction import (
+    NEEDS_OFFSET,
+    Unseen,
+    link,
+    link_of_family,
+    read_rows,
+    report_absent,
+    working_terms,
+)
 from .ranking import top_scores
 from .record import Errors, Inference, Unidentified
 from .summary import two_sided
 
 if TYPE_CHECKING:
     from .archive import File
+
+STACKED = ("coef", "intercept", "thresholds", "status", "objective", "gap", "n_iter", "n_passes")
 
 
 @dataclass(eq=False, repr=False)
@@ -46,6 +58,7 @@ class Models(Sequence[Model]):
     groups : each model's group, in sorted order, or its label's name, or None
     gap : as in `Model`, and NaN where the status is "one_class" or "invalid"
     aliased, separating : {model: those of its features}, for the models that have any
+    thresholds : (B, those of a model). A level that a model's rows lack has no width.
     n_dropped : each model's rows that `missing="drop"` left out
     """
 
@@ -65,6 +78,7 @@ class Models(Sequence[Model]):
     _totals: np.ndarray  # Each one's total weight and log-likelihood, unless it has its own record.
     _records: dict[int, Inference]
     n_dropped: np.ndarray
+    thresholds: np.ndarray
     _unidentified: Unidentified | None = None
     _errors: Errors | None = None
     _group_names: tuple[str, ...] = ()  # Where each group is a tuple of several columns' values.
@@ -79,16 +93,30 @@ class Models(Sequence[Model]):
         groups: Any,
         store: str = "float64",
     ) -> Models:
-        shape = count, 1 if len(classes) == 2 else len(classes), len(schema.features)
+        family = find_family(method.family)
+        shape = count, family.of(len(classes)).n_scores, len(schema.features)
         return cls(
-            blank(shape, store), np.full(shape[:2], np.nan), classes,
-            np.full(count, "invalid", "U9"), np.full(count, np.nan), np.full(count, np.nan),
-            np.zeros(count, int), np.zeros(count, int), groups, {}, {}, schema, method,
-            np.full((count, 2), np.nan), {}, np.zeros(count, int),
-        )  # fmt: skip
+            coef=blank(shape, store),
+            intercept=np.full(shape[:2], np.nan),
+            thresholds=np.full((count, len(classes) - 1 if family.is_ordered else 0), np.nan),
+            classes=classes,
+            status=np.full(count, "invalid", "U9"),
+            objective=np.full(count, np.nan),
+            gap=np.full(count, np.nan),
+            n_iter=np.zeros(count, int),
+            n_passes=np.zeros(count, int),
+            n_dropped=np.zeros(count, int),
+            groups=groups,
+            aliased={},
+            separating={},
+            _schema=schema,
+            _method=method,
+            _totals=np.full((count, 2), np.nan),
+            _records={},
+        )
 
     def put(self, index: int, model: Model) -> None:
-        for name in ("coef", "intercept", "status", "objective", "gap", "n_iter", "n_passes"):
+        for name in STACKED:
             getattr(self, name)[index] = getattr(model, name)
         self._records[index] = model._inference
         if model.aliased:
@@ -144,9 +172,14 @@ class Models(Sequence[Model]):
 
     def put_one_class(self, index: int, class_weights: np.ndarray) -> None:
         self.status[index] = "one_class"
-        if class_weights.any():
-            logs = np.where(class_weights > 0, 0, -np.inf)
-            self.coef[index], self.objective[index] = 0, 0
+        if not class_weights.any():
+            return
+        logs = np.where(class_weights > 0, 0, -np.inf)
+        self.coef[index], self.objective[index] = 0, 0
+        if self.thresholds.shape[1]:
+            is_above = class_weights.cumsum()[:-1] > 0
+            self.intercept[index], self.thresholds[index] = 0, np.where(is_above, np.inf, -np.inf)
+        else:
             self.intercept[index] = logs[1] - logs[0] if len(logs) == 2 else logs
 
     def __len__(self) -> int:
@@ -167,15 +200,24 @@ class Models(Sequence[Model]):
             return [self[i] for i in range(len(self))[index]]
         i = range(len(self))[index]
         history = (Iteration(math.nan, math.nan, 0),) * int(self.n_iter[i])
-        return Model(
-            self._coef(slice(i, i + 1))[0].copy(), self.intercept[i].copy(), self.classes,
-            str(self.status[i]),
-            float(self.objective[i]), float(self.gap[i]), int(self.n_passes[i]), history,
-            self.aliased.get(i, ()), self.separating.get(i, ()), self._schema, None,
-            self._record(i),
-            int(self.n_dropped[i]),
-            self._unidentified and Unidentified(*(part[i] for part in self._unidentified)),
-        )  # fmt: skip
+        return (model_class(self._method.family) or Model)(
+            coef=self._coef(slice(i, i + 1))[0].copy(),
+            intercept=self.intercept[i].copy(),
+            thresholds=self.thresholds[i].copy(),
+            classes=self.classes,
+            status=str(self.status[i]),
+            objective=float(self.objective[i]),
+            gap=float(self.gap[i]),
+            n_passes=int(self.n_passes[i]),
+            history=history,
+            aliased=self.aliased.get(i, ()),
+            separating=self.separating.get(i, ()),
+            n_dropped=int(self.n_dropped[i]),
+            _schema=self._schema,
+            _inference=self._record(i),
+            _unidentified=self._unidentified
+            and Unidentified(*(own[i] for own in self._unidentified)),
+        )
 
     def _record(self, index: int) -> Inference:
         if index in self._records:
@@ -272,8 +314,10 @@ class Models(Sequence[Model]):
         It never holds the scores of all the rows under all the models.
         """
         usable = int(np.count_nonzero(self.status != "invalid"))
-        if len(self.classes) > 2:
-            raise ValueError("predict_top ranks binary models, and these have more classes.")
+        if len(self.classes) > 2 or self._method.family != "logit":
+            raise ValueError(
+                "predict_top ranks binary models, and these have more classes or levels."
+            )
         if not (isinstance(k, Integral) and 1 <= k <= usable):
             raise ValueError(f"k must be a whole number from 1 to {usable:,}, not {k!r}.")
         if offset is None and self._method.has_offset:
@@ -296,17 +340,29 @@ class Models(Sequence[Model]):
             predict = partial(
                 self._apply, groups=groups, offset=offset, unseen=unseen, output=output
             )
-            return predict_lazily(predict, X, self._schema, self.classes, output, [groups, offset])
-        scores = self._scores(X, groups, offset, unseen)
+            return predict_lazily(predict, X, self, output, [groups, offset])
+        scores, owners = self._scores(X, groups, offset, unseen)
         if output == Output.SCORES:
             return scores[..., 0] if scores.shape[-1] == 1 else scores
+        found = self._link(scores, owners, output)
         if output != Output.CLASSES:
-            return link(scores, output)
-        labels = self.classes.take(link(scores, Output.CLASSES))
-        unknown = np.isnan(scores[..., 0])
+            return found
+        labels, unknown = self.classes.take(found), np.isnan(scores[..., 0])
         return np.ma.masked_array(labels, unknown) if unknown.any() else labels
 
-    def _scores(self, X: Any, groups: Any, offset: Any, unseen: Unseen) -> np.ndarray:
+    def _link(self, scores: np.ndarray, owners: np.ndarray | None, output: Output) -> np.ndarray:
+        if (family := self._method.family) == "logit":
+            return link(scores, output)
+        of_family = partial(link_of_family, family, n_classes=len(self.classes), output=output)
+        if owners is not None:
+            return of_family(scores[:, 0], self.thresholds[owners])
+        require_memory(16.0 * scores.size * len(self.classes), "The result", "Predict in batches.")
+        return np.array([*map(of_family, scores[..., 0], self.thresholds)])
+
+    def _scores(
+        self, X: Any, groups: Any, offset: Any, unseen: Unseen
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """And with `groups`, each row's model."""
         (count, n_scores), n_features = self.intercept.shape, self._schema.n_features
         rows = None
         if not (is_sparse(X) or is_table(X) or is_records(X)) and np.ndim(X) == 3:
@@ -345,7 +401,7 @@ class Models(Sequence[Model]):
             if offset.shape not in (scores.shape, scores.shape[-2:], ()):
                 raise ValueError(f"offset must fit scores of shape {scores.shape}.")
             scores += offset
-        return scores
+        return scores, owners
 
     def _owners(self, groups: Any, n_rows: int) -> np.ndarray:
         if self.groups is None:
@@ -372,7 +428,11 @@ class Models(Sequence[Model]):
         }
         if n_scores > 1:
             columns["class"] = np.tile(self.classes, count)
-        columns["intercept"] = self.intercept.ravel()
+        if self.thresholds.shape[1]:
+            names = (f"{low}|{high}" for low, high in pairwise(self.classes))
+            columns |= dict(zip(names, self.thresholds.T, strict=True))
+        else:
+            columns["intercept"] = self.intercept.ravel()
         for name, values in zip(
             self.feature_names, self._coef().reshape(count * n_scores, n_features).T, strict=True
         ):

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .._data.design import Design
+from .._data.design import CHUNK_ITEMS, Design
 from .._data.inputs import PerRow, pair_rows
 from .._data.matrices import read_design, refuse_values
 from .._data.memory import require_memory
@@ -15,6 +15,7 @@ from .._data.schema import Schema
 from .._data.targets import read_offset
 from .._data.values import is_records
 from .._kernels.predict import Output
+from .._objective.registry import find_family
 from .record import Unidentified
 
 Unseen = Literal["error", "warn", "zero"]
@@ -125,6 +126,23 @@ def present(result: np.ndarray, output: Output, classes: Any) -> np.ndarray:
     if output is CLASSES:
         return np.asarray(classes).take(result)
     return result[:, 0] if result.shape[1] == 1 else result
+
+
+def link_of_family(
+    family: str, scores: np.ndarray, thresholds: np.ndarray, n_classes: int, output: Output
+) -> np.ndarray:
+    """For another family than the logit. `thresholds` are the same for all rows, or each one's."""
+    log_probabilities = find_family(family).log_probabilities
+    if output is not CLASSES:
+        require_memory(32.0 * scores.size * n_classes, "The result", "Predict in batches.")
+        logs = log_probabilities(scores, thresholds)
+        return np.exp(logs) if output is PROBABILITIES else logs
+    found, size = np.empty(len(scores), np.intp), max(CHUNK_ITEMS // n_classes, 1)
+    for first in range(0, len(scores), size):
+        rows = slice(first, first + size)
+        own = thresholds if thresholds.ndim == 1 else thresholds[rows]
+        found[rows] = log_probabilities(scores[rows], own).argmax(axis=1)
+    return found
 
 
 def link(scores: np.ndarray, output: Output) -> np.ndarray:

@@ -35,7 +35,9 @@ class Inference(NamedTuple):
     n_uninformative: int = 0  # The rows that were dropped because their group alone predicts them.
     # For each absorbed level, int8: the sign of an infinite effect, `UNDETERMINED`, or else 0.
     effect_limits: np.ndarray | None = None
-    family: str = "logit"  # Or "ordinal" or "conditional".
+    family: str = "logit"
+    threshold_errors: np.ndarray | None = None
+    threshold_limits: np.ndarray | None = None  # As `limits`.
 
     @property
     def is_regular(self) -> bool:

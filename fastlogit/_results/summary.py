@@ -12,25 +12,35 @@ from typing import Any
 import numpy as np
 
 from .._data.messages import listed
+from .._objective.registry import find_family
 from .by_term import SHOWN_TERMS, ByTerm
-from .estimates import Estimates, against_reference, count_parameters, normal_quantile, reference_of
+from .estimates import (
+    Estimates,
+    against_reference,
+    count_parameters,
+    normal_quantile,
+    reference_of,
+    thresholds_of,
+)
 from .hypotheses import Test, against_null
 from .tables import Page, cell
 
 COLUMNS = (
-    "coef", "std_error", "z", "p_value", "ci_lower", "ci_upper",
-    "odds_ratio", "odds_ratio_lower", "odds_ratio_upper",
-)  # fmt: skip
+    "coef",
+    "std_error",
+    "z",
+    "p_value",
+    "ci_lower",
+    "ci_upper",
+    "odds_ratio",
+    "odds_ratio_lower",
+    "odds_ratio_upper",
+)
 METHODS = {
     "likelihood": "maximum likelihood",
     "firth": "Firth's bias reduction",
     "penalised": "penalised likelihood",
     "bounded": "maximum likelihood within bounds",
-}
-FAMILIES = {
-    "logit": "Logistic",
-    "ordinal": "Ordinal logistic",
-    "conditional": "Conditional logistic",
 }
 FEW_CLUSTERS = 30
 
@@ -71,8 +81,8 @@ class Summary(ByTerm):
             self.coef = np.where(fit.limits, np.copysign(np.inf, fit.limits), self.coef)
             self.std_error[fit.limits != 0] = np.nan
         self.std_error[np.isnan(self.coef)] = np.nan
-        if fit.family == "ordinal":
-            self._lead_with_thresholds(model)
+        if len(thresholds_of(model)):
+            self._lead_with_thresholds(thresholds_of(model))
         margin = quantile * self.std_error
         self.ci_lower, self.ci_upper = self.coef - margin, self.coef + margin
         with np.errstate(all="ignore"):
@@ -86,20 +96,23 @@ class Summary(ByTerm):
         self.n_params = count_parameters(model)
         freedom = self.n_params if fit.is_regular and fit.counts_rows else math.nan
         self.aic = 2 * freedom - 2 * self.loglik
-        self.bic = math.log(self.n) * freedom - 2 * self.loglik
+        self.bic = math.log(self.n or math.nan) * freedom - 2 * self.loglik
         self.deviance = 2 * (fit.loglik_saturated - self.loglik)
         self.null_deviance = 2 * (fit.loglik_saturated - fit.loglik_null)
         self.pseudo_r2 = 1 - fit.loglik / fit.loglik_null if fit.loglik_null else math.nan
         self.notes = tuple(self._notes(model))
 
-    def _lead_with_thresholds(self, model: Any) -> None:
-        names = [f"{low}|{high}" for low, high in pairwise(model.classes)]
-        errors = model._threshold_errors
+    def _lead_with_thresholds(self, thresholds: np.ndarray) -> None:
+        """In place of the intercept."""
+        names = [f"{low}|{high}" for low, high in pairwise(self.classes)]
+        errors, limits = self._fit.threshold_errors, self._fit.threshold_limits
+        if limits is not None:
+            thresholds = np.where(limits, np.copysign(np.inf, limits), thresholds)
+        if errors is None:
+            errors = np.full(len(names), np.nan)
         self.terms, self._first_term = (*names, *self.terms[1:]), 0
-        self.coef = np.append(model.thresholds, self.coef[0, 1:])[None]
-        self.std_error = np.append(
-            np.full(len(names), np.nan if errors is None else errors), self.std_error[0, 1:]
-        )[None]
+        self.coef = np.append(thresholds, self.coef[0, 1:])[None]
+        self.std_error = np.append(errors, self.std_error[0, 1:])[None]
         self.reference, self._compared = "lower", {0: "higher"}
         self._n_leading = len(names)
 
@@ -118,7 +131,7 @@ class Summary(ByTerm):
 
     def _heading(self) -> list[str]:
         fit = self._fit
-        title = f"{FAMILIES[fit.family]} regression by {METHODS[fit.method]}"
+        title = f"{find_family(fit.family).title} regression by {METHODS[fit.method]}"
         if fit.covariance is not None:
             title += f", with {fit.errors} errors"
             title += f" ({fit.n_clusters:,} clusters)" if fit.n_clusters else ""
@@ -182,8 +195,8 @@ class Summary(ByTerm):
             names = listed(separating, SHOWN_TERMS) or "some terms"
             meaning = "The sizes shown for them mean nothing."
         else:
-            terms = "intercept", *self._model.feature_names
-            names = listed([terms[j] for j in np.flatnonzero(limits.any(axis=0))], SHOWN_TERMS)
+            infinite = np.flatnonzero(np.isinf(self.coef).any(axis=0))
+            names = listed([self.terms[j] for j in infinite], SHOWN_TERMS)
             meaning = "Any finite coefficient is at its limit as these grow."
         firth = ", use firth=True in fastlogit.fit" * self._fit.suits_firth(len(self.classes))
         return (

@@ -37,6 +37,13 @@ class Solution(NamedTuple):
     aliased: tuple[int, ...] = ()  # Features, with the intercept as 0.
     is_identified: bool = True  # False if more columns are aliased than could be named.
 
+    @property
+    def status_in_the_limit(self) -> str:
+        """That of the fit to the rows that any separation leaves."""
+        if self.separation is None:
+            return self.status
+        return "stalled" if self.separation.optimum is None else "converged"
+
     def widened(self, widen: Callable[[np.ndarray], np.ndarray]) -> Solution:
         """From a narrower problem's coefficients to the original's."""
         found = self.separation

@@ -8,17 +8,18 @@ import numpy as np
 
 from .._core.solver import Event, Solver, Status
 from .._diagnosis.pairs import without_saturated
-from .._diagnosis.separation import UndecidedError, find_separation
-from .._objective.batch import Batch
+from .._diagnosis.program import UndecidedError
+from .._diagnosis.separation import find_separation
+from .._objective.block import Block
 from .._objective.objective import NonFiniteError, Objective
 from .control import Control, Iteration, Separation, Solution
-from .planner import Planner, use_newton
-from .plans import PreconditionerPlan, Prices
+from .elimination import EliminationPlanner
+from .planner import Ladder, Planner, use_newton
 from .proofs import Proofs
 
 STATUSES = {Status.CONVERGED: "converged", Status.MAX_ITER: "max_iter", Status.STALLED: "stalled"}
 SUSPECT_PAIRS = 100  # Estimates: the weight · probability under which a pair may be separated.
-PAIRS_AT_A_GLANCE = 5000
+WORK_AT_A_GLANCE = 1e8  # Of a linear program while the fit goes on, for each earlier suspicion.
 RELAXED_ITERATIONS = 20
 ROUNDING = 1e-14  # Of the difference of two objectives.
 UNDERFLOW = 1e-250  # The loss's sums may leave out a smaller probability.
@@ -30,7 +31,15 @@ def make_solver(objective: Objective, control: Control) -> Solver:
     solver.polishes, solver.is_watched = control.polish, control.callback is not None
     if control.rough:
         solver.proves = solver.may_separate = False
+    elif objective.shape.thresholds and _bounds_every_column(objective):
+        solver.may_separate = False  # Thresholds diverge only with some column.
     return solver
+
+
+def _bounds_every_column(objective: Objective) -> bool:
+    """A pin does not count, since it may stand for a direction that has already diverged."""
+    penalty, columns = objective.penalty, slice(1, 1 + objective.shape.columns)
+    return not penalty.like(penalty.l2, penalty.limits, None).may_diverge()[columns].any()
 
 
 def solve_plainly(
@@ -53,21 +62,29 @@ def _conclude(solver: Solver, control: Control, status: str) -> Solution:
 
 
 class Run:
-    """Without a `plan`, it is Newton's method."""
+    """The `plan` is where to start among the metrics, or a block to eliminate.
+
+    Without one, it is Newton's method.
+    """
 
     def __init__(
         self,
         objective: Objective,
         start: np.ndarray | None,
         control: Control,
-        plan: tuple[Prices, PreconditionerPlan, Batch | None] | None,
+        plan: Ladder | Block | None,
     ) -> None:
         self.objective, self.control, self.suspicions = objective, control, 0
         self.solver = solver = make_solver(objective, control)
-        self.planner = Planner(objective, solver, control.method, *plan, start) if plan else None
-        self.proofs = Proofs(objective, solver, self.planner)
+        self.planner: Planner | EliminationPlanner | None = None
         if plan is None:
             use_newton(objective, solver)
+        elif isinstance(plan, Block):
+            self.planner = EliminationPlanner(objective, solver)
+        else:
+            self.planner = Planner(objective, solver, control.method, plan, start)
+        climber = self.planner if isinstance(self.planner, Planner) else None
+        self.proofs = Proofs(objective, solver, climber)
         solver.start(start)
 
     @property
@@ -88,9 +105,9 @@ class Run:
                     return self._solution("stopped")
             elif event == Event.SUSPECT:
                 # Going on narrows the suspects, for less than a large linear program would cost.
-                max_pairs = PAIRS_AT_A_GLANCE * self.suspicions
+                most_work = WORK_AT_A_GLANCE * self.suspicions
                 self.suspicions += 1
-                if found := self._separation(SUSPECT_PAIRS * solver.estimate, max_pairs):
+                if found := self._separation(SUSPECT_PAIRS * solver.estimate, most_work):
                     return found
             elif event == Event.PROOF:
                 self.proofs.prove()
@@ -135,13 +152,13 @@ class Run:
         solver.gap = solver.divergence = gap
         return True
 
-    def _separation(self, level: float, max_pairs: float) -> Solution | None:
+    def _separation(self, level: float, most_work: float) -> Solution | None:
         objective, solver, self.is_undecided = self.objective, self.solver, False
         rounding = 1e-12 * solver.value + UNDERFLOW * objective.data.class_weights.sum()
         level = max(level if level < math.inf else 0.0, rounding)
         try:
             found = find_separation(
-                objective.data, objective.penalty, solver.theta, level, max_pairs
+                objective.data, objective.penalty, solver.theta, level, most_work
             )
         except UndecidedError:
             found, self.is_undecided = None, True

@@ -27,7 +27,8 @@ class Factors(NamedTuple):
 def may_have_factors(objective: Objective) -> bool:
     shape = objective.shape
     is_large = shape.rows >= 16 * tuning.FACTORS and shape.dense >= 4 * tuning.FACTORS
-    return is_large and shape.dense == shape.columns and objective.penalty.is_smooth
+    is_dense = shape.dense == shape.columns
+    return is_large and is_dense and objective.penalty.is_smooth and objective.data.family.is_logit
 
 
 def find_factors(objective: Objective) -> Factors:

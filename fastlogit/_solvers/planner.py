@@ -8,6 +8,7 @@ exact Hessian where nothing less works.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,17 +28,24 @@ from .sketcher import Sketcher
 LAST_RESORT = 3e9  # Nominal nanoseconds that are always worth spending on a fit that is stuck.
 
 
+class Ladder(NamedTuple):
+    """The metrics that a fit may climb through, and where it starts."""
+
+    prices: Prices
+    first: PreconditionerPlan
+    sample: Batch | None = None  # Gives the first metric, if it resembles the data.
+
+
 class Planner:
     def __init__(
         self,
         objective: Objective,
         solver: Solver,
         method: str,
-        prices: Prices,
-        plan: PreconditionerPlan,
-        sample: Batch | None,
+        ladder: Ladder,
         start: np.ndarray | None,
     ) -> None:
+        prices, plan, sample = ladder
         self.objective, self.solver, self.method, self.prices = objective, solver, method, prices
         self.sketcher = Sketcher(objective, sample)
         self.time_before, self.iteration = 0.0, prices.iteration

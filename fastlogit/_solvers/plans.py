@@ -58,10 +58,10 @@ class Prices:
                     shape.n_scores * (gram + take),
                 )
         is_lasso = not (is_smooth or objective.penalty.is_grouped)
-        if is_lasso and objective.is_in_memory and 40 * entries < room:
+        if is_lasso and objective.is_fused and 40 * entries < room:
             self.prices[COLUMNS] = 10 * CALL + 15 * entries + 3 * self.upkeep(COLUMNS), 0
         size = shape.rows * max(shape.n_scores - 1, 1)
-        if is_smooth and objective.is_in_memory and size < shape.n_params and 32 * size**2 < room:
+        if is_smooth and objective.is_fused and size < shape.n_params and 32 * size**2 < room:
             products = shape.dense * shape.rows**2 / 160 + 20 * shape.rows * (
                 shape.entries + shape.dense / 4
             )

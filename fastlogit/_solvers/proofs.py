@@ -15,12 +15,12 @@ from .._core.metric import Dense
 from .._core.solver import Solver
 from .._kernels.machine import memory_limit
 from .._objective.batch import Batch
+from .._objective.block import MAX_PRODUCTS
 from .._objective.costs import CALL, cholesky_time
 from .._objective.objective import Objective
 from .planner import LAST_RESORT, Planner
 
 RELAXED_LOOSENESS = 1e3  # Of a proof that shifts the slopes under L1 one by one.
-MAX_PRODUCTS = 2000  # Of conjugate gradients, where no block can be factorised.
 
 
 class Proofs:
@@ -33,6 +33,9 @@ class Proofs:
     def refresh(self) -> None:
         """Tells the solver what a proof would now come to."""
         solver, shape = self.solver, self.objective.shape
+        if self.objective.block is not None and not self.objective.penalty.is_grouped:
+            solver.looseness = 1
+            return
         if self.planner is not None and self.planner.sketcher.diagonal is not None:
             block = (
                 self.planner.sketcher.stiff_features(self._budget())
@@ -104,6 +107,9 @@ class Proofs:
 
     def prove(self) -> None:
         solver, shape = self.solver, self.objective.shape
+        if self.objective.block is not None and not solver.metric.is_exact:
+            solver.prove(self.objective, self.objective.eliminated(solver.theta), MAX_PRODUCTS)
+            return
         goal = max(solver.tol, 1e-14) * solver.value
         room, is_last = (
             goal - solver.uncorrected_gap,

@@ -8,9 +8,10 @@ from .._core import tuning
 from .._core.penalty import Penalty
 from .._data.design import Design
 from .._kernels.linalg import cholesky, cholesky_solve
-from .._objective.batch import Batch, weighted_gram
+from .._objective.batch import Batch
 from .._objective.costs import cholesky_time
 from .._objective.objective import Objective
+from .._objective.sketches import weighted_gram
 from .control import Control, Solve
 
 

@@ -24,12 +24,15 @@ def start_without_reading(objective: Objective, solve: Solve) -> np.ndarray | No
     """From all the rows that a source has at hand, if they are enough."""
     shape, penalty = objective.shape, objective.penalty
     sample = objective.data.sample(shape.rows)
-    if 4 * sample.shape.rows > shape.rows and not penalty.may_diverge()[1:].any():
+    if (
+        4 * sample.shape.rows > shape.rows
+        and not penalty.may_diverge()[1 : 1 + shape.columns].any()
+    ):
         return solve(Objective(sample, penalty), None, Control(1e-3, 1000, rough=True)).theta
     if sample.shape.rows < min(tuning.ROWS_PER_PARAMETER * shape.n_params, shape.rows):
         return None
     # A level's few rows may be separated in the sample. One row's worth of ridge holds it back.
     ridge = np.zeros(penalty.shape)
-    ridge[1 + shape.dense :] = sample.class_weights.sum() / sample.shape.rows / 4
+    ridge[1 + shape.dense : 1 + shape.columns] = sample.class_weights.sum() / sample.shape.rows / 4
     held = penalty.like(penalty.l2 + ridge, penalty.limits, penalty.pinned)
     return penalty.project(fit_sample(objective, sample, solve, held))

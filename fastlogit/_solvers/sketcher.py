@@ -86,7 +86,7 @@ class Sketcher:
 
     def build(self, plan: PreconditionerPlan, solver: Solver, budget: float) -> Metric:
         objective, theta = self.objective, solver.theta
-        reading, objective.reading = objective.reading, None
+        reading, objective.planned_read = objective.planned_read, None
         if reading is not None and np.array_equal(reading.theta, theta):
             _, request, sums = reading
         elif (planned := self.request(plan)) is None:
@@ -129,7 +129,9 @@ class Sketcher:
 
     def doubt_sample(self, theta: np.ndarray) -> None:
         """If a quarter of the sample is unlike the whole of it, the sample is unlike the data."""
-        if self.sample is not None and self.sample.shape.rows > 2000:
+        if self.sample is None or self.sample.family.has_groups:  # A quarter would split those.
+            return
+        if self.sample.shape.rows > 2000:
             whole = self.sample.diagonal(theta, self.objective.use_float32)
             quarter = self.sample.take(np.s_[::4]).diagonal(theta, self.objective.use_float32)
             self.sampled = theta, whole
@@ -209,7 +211,8 @@ class Sketcher:
             ) <= budget and block.n_params**2 <= 8 * shape.iteration_time(False):
                 break
             stiff = stiff[: len(stiff) * 3 // 4]
-        return np.sort(np.append(0, stiff))
+        # Thresholds move together, and with the intercept.
+        return np.union1d(np.append(0, stiff), np.arange(1 + shape.columns, shape.n_features))
 
     def _diagonal(self, sums: Evaluation, solver: Solver, budget: float) -> Metric:
         objective, warm = self.objective, self.warm
@@ -224,7 +227,7 @@ class Sketcher:
         moments, border = (sums.first, sums.diagonal), None
         if shape.dense < shape.rows <= shape.columns and penalty.is_ridge:
             moments = levelled(sums, shape.rows, solver.value / (objective.loss.null_loss or 1))
-        if len(stiff := self.stiff_features(budget)) > 2:
+        if len(stiff := self.stiff_features(budget)) > 2 or shape.thresholds:
             objective.n_passes += 1
             pairs = objective.data.reduce(Batch.block_hessian, solver.theta, stiff)
             border = Dense(penalty, stiff).load(pairs, solver.gradient, solver.value)

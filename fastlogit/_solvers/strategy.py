@@ -8,7 +8,9 @@ from .._core import tuning
 from .._core.penalty import Penalty
 from .._data.memory import require_memory
 from .._diagnosis.aliasing import aliased_features
-from .._diagnosis.separation import UndecidedError, far_along, limit_along
+from .._diagnosis.null_space import SUSPECT
+from .._diagnosis.program import UndecidedError
+from .._diagnosis.separation import far_along, limit_along
 from .._objective.costs import CALL
 from .._objective.evaluation import Data
 from .._objective.objective import Objective
@@ -16,6 +18,8 @@ from .._objective.rare_columns import merge_rare_columns
 from .control import Control, Separation, Solution
 from .driver import Run, solve_plainly
 from .dual import ascend, suits_dual_ascent
+from .elimination import suits_elimination
+from .planner import Ladder
 from .plans import COLUMNS, DIAGONAL, SHARED, WHOLE, Prices, is_small
 from .row_start import start_in_row_space
 from .sample_start import fit_sample, start_without_reading
@@ -29,25 +33,26 @@ def solve(objective: Objective, start: np.ndarray | None, control: Control) -> S
     shape = objective.shape
     if control.method == "auto" and is_small(shape):
         return solve_all_columns(objective, start, control)
+    # Those know the logit's rows, and no block.
+    has_accelerators = objective.is_fused and objective.block is None
     # Along a path, the last point's optimum saves less than dual ascent does.
-    if (start is None or objective.warm) and suits_dual_ascent(objective, control):
+    if (
+        has_accelerators
+        and (start is None or objective.warm)
+        and suits_dual_ascent(objective, control)
+    ):
         if (solution := ascend(objective, control)).status != "stalled":
             return solution
         if start is None and np.isfinite(solution.theta).all():
             start = objective.penalty.project(solution.theta)
     if control.method == "newton":
-        other = '"lbfgs" or "newton-cg", which never form' if objective.penalty.is_smooth else None
-        require_memory(
-            shape.hessian_bytes(),
-            f'solver="newton" on {shape.n_params:,} coefficients',
-            f"Use solver={other} it whole." if other else 'Use solver="auto" or "lbfgs".',
-        )
-    elif merged := merge_rare_columns(objective):
+        _require_room_for_newton(objective)
+    elif has_accelerators and (merged := merge_rare_columns(objective)):
         start = None if start is None else merged.narrow(start)
         solution = solve_all_columns(merged.objective, start, control.narrowed(merged.widen))
         objective.n_passes = merged.objective.n_passes
         return solution.widened(merged.widen)
-    if start is None and control.method == "auto" and not control.rough:
+    if has_accelerators and start is None and control.method == "auto" and not control.rough:
         start = start_in_row_space(objective, control.tol, solve_all_columns)
     if needs_working_sets(objective):
         sets = WorkingSets(objective, solve_all_columns)
@@ -55,8 +60,19 @@ def solve(objective: Objective, start: np.ndarray | None, control: Control) -> S
     return solve_all_columns(objective, start, control)
 
 
+def _require_room_for_newton(objective: Objective) -> None:
+    advice = 'Use solver="auto" or "lbfgs".'
+    if objective.penalty.is_smooth:
+        advice = 'Use solver="lbfgs" or "newton-cg", which never form it whole.'
+    what = f'solver="newton" on {objective.shape.n_params:,} coefficients'
+    require_memory(objective.shape.hessian_bytes(), what, advice)
+
+
 def solve_all_columns(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
     """It drops aliased features, and follows separated ones to their limit."""
+    block = objective.block
+    if start is None and block is not None and (own := block.start(objective.data)) is not None:
+        start = objective.penalty.project(own)
     is_plain = (
         control.method == "auto"
         and control.callback is None
@@ -68,7 +84,7 @@ def solve_all_columns(objective: Objective, start: np.ndarray | None, control: C
         return _minimise(objective, start, control)
     given = objective.penalty
     unbound, idle = _without_idle_bounds(given)
-    dependent, is_identified = aliased_features(objective.data, unbound)
+    dependent, is_identified = _dependent_features(objective, unbound, start)
     objective.penalty = unbound.pin(dependent) if len(dependent) else unbound
     aliased = dependent if idle is None else dependent[~idle[dependent]]  # Those may not be zero.
     pinned = objective.penalty if idle is None else given.pin(aliased)
@@ -77,13 +93,23 @@ def solve_all_columns(objective: Objective, start: np.ndarray | None, control: C
     solution = _to_the_limit(objective, start, control)
     objective.penalty, theta = pinned, solution.theta
     if idle is not None:
-        lacking = np.maximum(given.lower - theta, 0).max(axis=1) - np.maximum(
-            theta - given.upper, 0
-        ).max(axis=1)
-        theta = pinned.project(theta + (lacking * idle)[:, None])
+        below = np.maximum(given.lower - theta, 0).max(axis=1)
+        above = np.maximum(theta - given.upper, 0).max(axis=1)
+        theta = pinned.project(theta + ((below - above) * idle)[:, None])
     return solution._replace(
         theta=theta, aliased=tuple(aliased.tolist()), is_identified=is_identified
     )
+
+
+def _dependent_features(
+    objective: Objective, penalty: Penalty, start: np.ndarray | None
+) -> tuple[np.ndarray, bool]:
+    """As `aliased_features`. A block's first metric is needed anyway, and may show full rank."""
+    if start is not None and suits_elimination(objective):
+        first = objective.eliminated(start)
+        if first.is_hessian and first.smallest_pivot > SUSPECT:
+            return np.zeros(0, np.intp), True
+    return aliased_features(objective.data, penalty)
 
 
 def _without_idle_bounds(penalty: Penalty) -> tuple[Penalty, np.ndarray | None]:
@@ -146,6 +172,8 @@ def _minimise(objective: Objective, start: np.ndarray | None, control: Control) 
 
 def plan_run(objective: Objective, start: np.ndarray | None, control: Control) -> Run:
     shape, warm, is_auto = objective.shape, objective.warm, control.method == "auto"
+    if is_auto and suits_elimination(objective):
+        return Run(objective, start, control, objective.block)
     if start is None and shape.overhead:
         start = start_without_reading(objective, solve)
     if control.method == "newton" or (is_auto and is_small(shape)):
@@ -156,7 +184,7 @@ def plan_run(objective: Objective, start: np.ndarray | None, control: Control) -
     if is_auto and rides and shape.newton_time() < 2 * tuning.NEWTON_COST * prices.iteration:
         return Run(objective, start, control, None)
     if warm and warm.hessian and warm.hessian.plan.structure in prices:
-        return Run(objective, start, control, (prices, warm.hessian.plan, None))
+        return Run(objective, start, control, Ladder(prices, warm.hessian.plan))
 
     plan = prices.first()
     if COLUMNS in prices and plan.structure < COLUMNS and warm and warm.needs_columns:
@@ -174,6 +202,6 @@ def plan_run(objective: Objective, start: np.ndarray | None, control: Control) -
         plan = prices.first(SHARED)  # At the null model all the blocks are alike.
     can_sample &= plan.structure != DIAGONAL and plan.rows < shape.rows / 3
     sample = objective.data.sample(plan.rows) if can_sample else None
-    if gives_start and sample is not None:
+    if gives_start and sample is not None and sample.shape.rows:
         start = fit_sample(objective, sample, solve_all_columns, objective.penalty)
-    return Run(objective, start, control, (prices, plan, sample))
+    return Run(objective, start, control, Ladder(prices, plan, sample))

@@ -11,7 +11,7 @@ import numpy as np
 from .._data.design import Design
 from .._kernels.bundle import Bundle, bundle_size, bundle_storage
 from .._objective.evaluation import Evaluation, Structure
-from .._objective.objective import NonFiniteError, Reading, evaluate_together
+from .._objective.objective import NonFiniteError, PlannedRead, evaluate_together
 from .control import Solution
 from .driver import Run
 
@@ -95,7 +95,7 @@ class BundledRead:
         for run, theta, own, loss in zip(runs, thetas, sums, losses, strict=True):
             if (planned := run.objective.planned) is not None:
                 found = Evaluation(loss, 0, 0, own[0].copy(), *own[1:])
-                run.objective.reading = Reading(theta.copy(), planned, found)
+                run.objective.planned_read = PlannedRead(theta.copy(), planned, found)
                 run.objective.plan(None)
             run.solver.supply(loss)
 

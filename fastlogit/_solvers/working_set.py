@@ -17,6 +17,7 @@ import numpy as np
 from .._core import tuning
 from .._core.penalty import Penalty
 from .._core.solver import null_start
+from .._objective.batch import Batch
 from .._objective.costs import CALL
 from .._objective.objective import NonFiniteError, Objective, WarmStart, evaluate_together
 from .control import Control, Solution, Solve
@@ -39,7 +40,8 @@ class _Line(NamedTuple):
 
 def needs_working_sets(objective: Objective) -> bool:
     penalty = objective.penalty
-    if penalty.is_smooth or not objective.is_in_memory:
+    data = objective.data
+    if penalty.is_smooth or not isinstance(data, Batch) or data.columns_block is not None:
         return False
     if np.count_nonzero(penalty.l1[:, 0]) <= tuning.WORKING_SET_FEATURES:
         return False
@@ -86,7 +88,9 @@ class WorkingSets:
             is_final = is_next or is_near or rounds > MAX_ROUGH_ROUNDS
             is_settled = is_final or (line.wanting <= line.room and not is_cheap)
             # A rough round has no diagnosis, so it would follow separated rows all the way.
-            is_final |= is_settled and bool(penalties[0].may_diverge()[1:].any())
+            is_final |= is_settled and bool(
+                penalties[0].may_diverge()[1 : 1 + self.data.shape.columns].any()
+            )
             self._choose(line, is_next, is_final, kept)
             if not is_final or controls[0].rough:
                 tol = tuning.WORKING_SET_TOLERANCE * (
@@ -165,6 +169,7 @@ class WorkingSets:
         chosen = (ratios >= np.partition(ratios, place)[place]) & (ratios > 0)
         needed = chosen & (ratios > 1 - self.margin / 2 * is_final)
         chosen[kept] = needed[kept] = True
+        chosen[1 + self.data.shape.columns :] = True  # Idle thresholds keep their places too.
         is_enough = np.count_nonzero(needed[self.features]) == np.count_nonzero(needed)
         if not is_enough or len(self.features) > 2 * np.count_nonzero(chosen):
             self._copy(np.flatnonzero(chosen))
@@ -196,6 +201,8 @@ class WorkingSets:
 
     def _gradients(self, solutions: list[Solution]) -> np.ndarray:
         """The set gives the scores, so all of X is needed for one product only."""
+        if not self.objective.is_fused:
+            return np.array([self.objective.evaluate(each.theta).gradient for each in solutions])
         data, stacked = self.data, np.hstack([each.theta[self.features] for each in solutions])
         scores = self.part.design.apply(stacked, threads=data.threads)[0]
         offset = 0 if data.offset is None else data.offset

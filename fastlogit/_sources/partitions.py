@@ -22,7 +22,7 @@ from .._data.labels import require_rows
 from .._data.targets import Counts
 from .fingerprint import fingerprint
 from .pieces import Layout, naming
-from .source import Combine, Part, Reading, Source, Tally, add_found, conform, read_part
+from .source import Combine, Part, ReadOptions, Source, Tally, add_found, conform, read_part
 from .survey import Survey
 
 FAN_IN = 8  # The results that one task, or the client, adds up.
@@ -49,7 +49,7 @@ class Partitions(Source):
     """
 
     def __init__(
-        self, X: Any, columns: Mapping[str, Any], reading: Reading, formula: Any = None
+        self, X: Any, columns: Mapping[str, Any], reading: ReadOptions, formula: Any = None
     ) -> None:
         """`columns` has y and the per-row options. With a learnt `formula`, X is its table."""
         self.parts = _each_partition(partial(_read, formula, reading), X, columns)
@@ -153,7 +153,7 @@ def _call(function: Parcel, names: tuple[str, ...], number: int, X: Any, *column
     return Parcel(function.content(number, X, extras))
 
 
-def _read(formula: Any, reading: Reading, number: int, X: Any, extras: dict[str, Any]) -> Part:
+def _read(formula: Any, reading: ReadOptions, number: int, X: Any, extras: dict[str, Any]) -> Part:
     item = (X, extras.pop("y"), extras) if formula is None else (formula, X, extras)
     part = read_part("partition", number, item, reading)
     return part._replace(fingerprint=part.piece and fingerprint(part.piece))

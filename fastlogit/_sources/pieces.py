@@ -20,6 +20,7 @@ from .._data.messages import MissingValueError
 from .._data.schema import Schema
 from .._data.targets import Counts, Target, given_weights, read_offset, read_target
 from .._objective.batch import Batch
+from .._objective.family import Family
 
 PER_ROW = ("weights", "sampling_weights", "offset", "clusters")
 
@@ -73,7 +74,7 @@ def unpack(item: Any) -> tuple[Any, Any, Mapping[str, Any]]:
     return X, y, extras
 
 
-def read_piece(item: Any, missing: str, is_ordinal: bool) -> tuple[Piece | None, int]:
+def read_piece(item: Any, missing: str, is_ordered: bool) -> tuple[Piece | None, int]:
     """And its dropped rows. None if it is empty: its types and columns are then often arbitrary."""
     X, y, extras = unpack(item)
     is_formula = isinstance(X, Learnt)  # And then y is its table.
@@ -90,7 +91,7 @@ def read_piece(item: Any, missing: str, is_ordinal: bool) -> tuple[Piece | None,
     if not (n := design.n_rows) and inputs.n_dropped:
         return None, inputs.n_dropped
     name, weights = given_weights(per_row)
-    target = read_target(per_row["y"], weights, n, None, name, is_ordinal)
+    target = read_target(per_row["y"], weights, n, None, name, is_ordered)
     offset, clusters = per_row.get("offset"), per_row.get("clusters")
     if offset is not None:  # Its width can be checked only once the classes are known.
         offset = as_numbers(offset, "offset")
@@ -137,7 +138,7 @@ class Layout(NamedTuple):
     threads: int | None
     transform: ColumnTransform | None = None
     class_factors: np.ndarray | None = None
-    n_scores: int | None = None  # Where the classes do not decide it.
+    family: Family | None = None  # By default, the logit.
 
     def batch(self, piece: Piece) -> Batch:
         """It shares the piece's numbers, and recodes its levels and classes."""
@@ -157,7 +158,7 @@ class Layout(NamedTuple):
             weights,
             piece.offset,
             threads=self.threads,
-            n_scores=self.n_scores,
+            family=self.family,
         )
         batch.clusters = piece.clusters
         if self.class_factors is None:

@@ -55,9 +55,16 @@ def join(draws: list[Draw], layout: Layout, centring: bool) -> tuple[Batch, np.n
     weights = (1 if weights is None else weights) / chances
     transform, is_moderate = design.choose_transform(centring, weights)
     sample = Batch(
-        design.transformed(transform), layout.class_weights, labels, shares, weights, offset,
-        is_moderate, layout.threads, layout.n_scores,
-    )  # fmt: skip
+        design.transformed(transform),
+        layout.class_weights,
+        labels,
+        shares=shares,
+        weights=weights,
+        offset=offset,
+        is_moderate=is_moderate,
+        threads=layout.threads,
+        family=layout.family,
+    )
     return sample, chances, layout._replace(transform=transform)
 
 

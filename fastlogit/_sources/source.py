@@ -17,6 +17,7 @@ from .._data.targets import refuse_identifiers
 from .._objective.batch import Batch
 from .._objective.costs import Shape
 from .._objective.evaluation import Result
+from .._objective.family import Family
 from .fingerprint import MODULUS, checksum, fingerprint
 from .pieces import Layout, Piece, naming, read_piece
 from .sample import join
@@ -25,14 +26,14 @@ from .survey import Survey
 Combine = Callable[[Any, Any], Any]
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """The options of a fit that decide how its rows are read."""
 
     centring: bool
     reference: Any
     missing: str
     threads: int | None
-    is_ordinal: bool
+    family: type[Family]
 
 
 class Part(NamedTuple):
@@ -74,7 +75,7 @@ class Source:
     keeps_batches = False  # Whether a read finds them made, and needs no layout.
     sample_share = 1.0  # The most of the sample that one batch may supply.
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadOptions) -> None:
         self.threads, self.n_reads = reading.threads, 0
         first = self._tally(partial(_survey, self.sample_share), operator.iadd)
         survey, self.first_read = first.result, first._replace(result=None)
@@ -82,7 +83,7 @@ class Source:
             raise ValueError("Every row has a missing value, so none is left to fit.")
         if survey is None:
             raise ValueError("The source is empty or exhausted: it gave no rows.")
-        if not reading.is_ordinal:
+        if not reading.family.is_ordered:
             refuse_identifiers(survey.class_rows)
         if not (survey.thin().draws and survey.class_weights.any()):
             raise ValueError("The weights are all zero, so there is nothing to fit.")
@@ -90,8 +91,9 @@ class Source:
         review_columns(layout.schema, survey.rows)
         if not survey.is_categorical:
             review_labels("y", layout.classes.tolist(), survey.rows)
-        n_scores = 1 if len(layout.classes) <= 2 or reading.is_ordinal else len(layout.classes)
-        layout = layout._replace(n_scores=n_scores)
+        self.family = reading.family.of(len(layout.classes))
+        layout, n_scores = layout._replace(family=self.family), self.family.n_scores
+        self.block = self.family.block
         if (given := survey.form["the offset's columns"]) not in (None, n_scores):
             raise ValueError(f"offset must have {n_scores} column(s), but has {given}.")
         self._sample, self._chances, self.layout = join(survey.draws, layout, reading.centring)
@@ -185,10 +187,12 @@ class Mapped:
         self.source, self.function, self.args = source, function, args
         self.class_weights, self.threads = source.class_weights, source.threads
         self.is_float32, self.is_moderate = False, False
-        example = self.sample(1)
-        self.shape, self.has_offset = (
-            source.shape.but(n_scores=example.n_scores),
-            example.has_offset,
+        example = self.subset(1)
+        self.family, self.block, self.has_offset = example.family, example.block, example.has_offset
+        self.shape = source.shape.but(
+            columns=example.shape.columns,
+            n_scores=example.n_scores,
+            thresholds=example.shape.thresholds,
         )
 
     def reduce(
@@ -201,9 +205,8 @@ class Mapped:
     def sample(self, rows: int) -> Batch:
         """The function sees the rows' own weights, which may decide what it does with them."""
         own = self.subset(rows)
-        return own.reweighted(
-            np.full(own.shape.rows, self.source.shape.rows / max(own.shape.rows, 1))
-        )
+        factors = np.full(own.shape.rows, self.source.shape.rows / max(own.shape.rows, 1))
+        return own.reweighted(factors).changed(class_weights=own.class_weights)
 
     def subset(self, rows: int) -> Batch:
         return self.function(self.source.subset(rows), *self.args)
@@ -265,6 +268,6 @@ def _refuse_if_guilty(batch: Batch, schema: Schema) -> int:
     return 0
 
 
-def read_part(noun: str, number: int, item: Any, reading: Reading) -> Part:
+def read_part(noun: str, number: int, item: Any, reading: ReadOptions) -> Part:
     with naming(place := f"{noun} {number}"):
-        return Part(place, number, *read_piece(item, reading.missing, reading.is_ordinal))
+        return Part(place, number, *read_piece(item, reading.missing, reading.family.is_ordered))

@@ -12,14 +12,14 @@ from .._data.design import Design
 from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce
 from .pieces import naming, unpack
-from .source import Combine, Part, Reading, Source, Tally, add_found, read_part
+from .source import Combine, Part, ReadOptions, Source, Tally, add_found, read_part
 
 Batches = Callable[[], Iterable[Any]]
 TINY = 5000  # Entries of a batch that takes less time than handing it to a thread does.
 
 
 class Stream(Source):
-    def __init__(self, batches: Batches, reading: Reading) -> None:
+    def __init__(self, batches: Batches, reading: ReadOptions) -> None:
         self.batches, self.reading = batches, reading
         super().__init__(reading)
 

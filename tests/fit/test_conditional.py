@@ -74,7 +74,7 @@ def test_random_problems(seed, monkeypatch, instruction_set):
         else {}
     )
     l1, l2 = [(0, 0), (0, 2), (3, 0), (1, 1)][seed // 2 % 4]
-    monkeypatch.setattr(tuning, "FAMILY_COLUMNS", rng.choice([0, 1500]))
+    monkeypatch.setattr(tuning, "SMALL", rng.choice([0, tuning.SMALL]))
     given = [np.asarray, np.asfortranarray, sparse.csr_array][seed // 8](X)
     model = fastlogit.fit_conditional(given, y, groups, l1=l1, l2=l2, **per_row)
 

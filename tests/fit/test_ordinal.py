@@ -151,7 +151,8 @@ def test_random_problems(seed, monkeypatch, instruction_set):
     )
     penalty = [{}, {"l2": 2.0}, {"l1": 3.0}, {"l1": 1.0, "l2": 1.0}][seed // 2 % 4]
     monkeypatch.setattr(tuning, "DENSE_THRESHOLDS", rng.choice([0, 60]))
-    monkeypatch.setattr(tuning, "FAMILY_COLUMNS", rng.choice([0, 1500]))
+    monkeypatch.setattr(tuning, "SMALL", tuning.SMALL * (seed < 12))
+    monkeypatch.setattr(tuning, "BORDER_COLUMNS", rng.choice([0, 1500]))
     model = fastlogit.fit_ordinal(
         [np.asarray, np.asfortranarray, sparse.csr_array][seed % 3](X), y, **per_row, **penalty
     )

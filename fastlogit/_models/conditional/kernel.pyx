@@ -2,13 +2,13 @@
 
 cimport numpy as cnp
 from libc.math cimport log1p
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from .choices cimport Group, fewest, group_link, group_product, level_scores, most
-from .memory cimport Buffers, Scratch, buffer_of, doubles, release
-from .pool cimport account
-from .reader cimport (
+from ..._kernels.by_row cimport copy_rows
+from ..._kernels.memory cimport Buffers, Scratch, buffer_of, doubles, release
+from ..._kernels.pool cimport account
+from ..._kernels.reader cimport (
     FOR_GRAM,
     IN_ORDER,
     Coefficients,
@@ -26,30 +26,42 @@ from .reader cimport (
     read_block,
     write_scores,
 )
-from .rows cimport Rows
-from .simd cimport FL_EXP, FL_FLOAT64, FL_PAD, fl_source, fl_sparse, padded, prefetch
-from .storage cimport Matrix, integer_at, row_start, value_at
+from ..._kernels.rows cimport Rows
+from ..._kernels.simd cimport FL_EXP, FL_FLOAT64, FL_PAD, fl_source, padded, prefetch
+from ..._kernels.storage cimport Matrix
+from .choices cimport Group, fewest, group_link, group_product, level_scores, most
 
 cnp.import_array()
 
 cdef enum:
     RUN_BYTES = 1 << 16  # Of X.
+    LEAST_RUN = 16  # Rows.
     TERMS = 128  # Of the Hessian, which are added at once.
+    CACHE_LINE = 64
 
 cdef double MOST_EXCESS = 1e50  # Beside any one group's odds, it cannot overflow.
+
+
+cdef inline void scale_by(double *values, Py_ssize_t n, double factor) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        values[i] *= factor
 
 
 cdef class GroupPass(Buffers):
     """For one thread, and some consecutive groups. Their rows begin at `starts`.
 
-    The rows of a group share their weight, and their labels are 0 or 1.
+    The rows of a group share their weight, and their labels are 0 or 1. Work grows with a group's
+    successes, so where most rows succeed it is flipped: its failures are chosen, by negated scores.
     """
 
     cdef Rows rows
     cdef object starts
     cdef const Matrix *X
     cdef const Py_ssize_t *begin
-    cdef int32_t *counts
+    cdef int32_t *counts  # The rows that are chosen in each group.
+    cdef uint8_t *is_flipped
+    cdef int32_t *flipped_labels  # For a run's rows.
     cdef Py_ssize_t n_groups, run_rows, width, most_successes, n_terms
     cdef Scratch scratch
     cdef Reader reader, terms_reader
@@ -70,40 +82,52 @@ cdef class GroupPass(Buffers):
     cdef double *gram
 
     def __init__(self, Rows rows not None, cnp.ndarray starts not None):
-        cdef Py_ssize_t n = len(starts) - 1, largest = 0, states = 0, size, g, i
-        cdef int32_t bits = 0
+        cdef Py_ssize_t n = len(starts) - 1, largest = 0, states = 0, size, g
         self.rows, self.starts, self.X, self.n_groups = rows, starts, &rows.design.matrix, n
         self.begin = <Py_ssize_t *>buffer_of(starts, cnp.NPY_INTP, n + 1)
-        self.counts = <int32_t *>self.reserve(4 * n)
-        cdef const int32_t *y = rows.response.labels
+        self.counts = <int32_t *>self.reserve(n * sizeof(int32_t))
+        self.is_flipped = <uint8_t *>self.reserve(n)
+        cdef bint is_sound = rows.labels is not None and rows.n_scores == 1
         with nogil:
             for g in range(n):
-                size, self.counts[g] = self.begin[g + 1] - self.begin[g], 0
-                if y == NULL or not 0 <= self.begin[g] < self.begin[g + 1] <= self.X.rows:
-                    bits = 2
+                is_sound = is_sound and self.count_chosen(g)
+                if not is_sound:
                     break
-                for i in range(self.begin[g], self.begin[g + 1]):
-                    self.counts[g] += y[i]
-                    bits |= y[i]
-                self.counts[g] *= self.counts[g] < size
+                size = self.begin[g + 1] - self.begin[g]
                 largest = max(largest, size)
-                states = max(states, size * (self.counts[g] + 1) * (self.counts[g] > 1))
                 self.most_successes = max(self.most_successes, self.counts[g])
-        if bits >> 1 or rows.n_scores != 1:
+                if self.counts[g] > 1:
+                    states = max(states, size * (self.counts[g] + 1))
+        if not is_sound:
             raise ValueError("The groups must be runs of rows with binary labels.")
         self.width = (self.X.columns + 3) // 4 * 4
-        self.run_rows = max(RUN_BYTES // (8 * self.X.columns + 64), 16, largest)
+        self.run_rows = max(RUN_BYTES // (8 * self.X.columns + CACHE_LINE), LEAST_RUN, largest)
         size = padded(self.run_rows) + FL_PAD
         self.odds = self.vector(4 * size)
         self.changes, self.residuals = self.odds + size, self.odds + 2 * size
         self.curvature, self.spare = self.odds + 3 * size, self.vector(max(states, size))
+        self.flipped_labels = <int32_t *>self.reserve(size * sizeof(int32_t))
         self.group.takes, self.group.skips = self.vector(states), self.vector(states)
         self.group.reach, self.group.room = self.vector(states), self.vector(2 * largest + 4)
+
+    cdef inline bint count_chosen(self, Py_ssize_t g) noexcept nogil:
+        """Returns whether the group is a run of rows with binary labels."""
+        cdef const int32_t *y = self.rows.response.labels
+        cdef Py_ssize_t size = self.begin[g + 1] - self.begin[g], successes = 0, i
+        cdef int32_t bits = 0
+        if not 0 <= self.begin[g] < self.begin[g + 1] <= self.X.rows:
+            return False
+        for i in range(self.begin[g], self.begin[g + 1]):
+            successes += y[i]
+            bits |= y[i]
+        self.is_flipped[g] = 2 * successes > size
+        self.counts[g] = min(successes, size - successes)
+        return not bits >> 1
 
     def __dealloc__(self):
         release(&self.scratch)
 
-    def read(self, theta not None, step, double limit, gradient, diagonal, gram, residuals):
+    def read(self, theta not None, step, double limit, *, gradient, diagonal, gram, residuals):
         """Adds to the arrays that are given, once, and returns (loss, divergence, movement).
 
         With a `step`, `gradient` gets the product. `diagonal` ignores the groups, and so is high.
@@ -143,7 +167,7 @@ cdef class GroupPass(Buffers):
                         memcpy(self.changes + row - start, line, reader.rows * sizeof(double))
                     row += reader.rows
                 if self.gram:
-                    self.load_tile(start, row - start)
+                    copy_rows(reader, start, row - start, self.tile, self.width)
                 self.link(first, stop, change != NULL, limit, kept)
                 row = start
                 while row < self.begin[stop] and totals[0].values:
@@ -159,49 +183,79 @@ cdef class GroupPass(Buffers):
             self.add_terms()
         return self.loss, self.divergence, self.movement
 
+    cdef inline const int32_t *chosen(self, Py_ssize_t g, Py_ssize_t at) noexcept nogil:
+        """The labels of a group that begins `at` this row of the run."""
+        if self.is_flipped[g]:
+            return self.flipped_labels + at
+        return self.rows.response.labels + self.begin[g]
+
+    cdef void flip(self, Py_ssize_t g, Py_ssize_t at, bint has_step) noexcept nogil:
+        cdef const int32_t *labels = self.rows.response.labels + self.begin[g]
+        cdef Py_ssize_t size = self.begin[g + 1] - self.begin[g], i
+        for i in range(size):
+            self.flipped_labels[at + i] = 1 - labels[i]
+        scale_by(self.odds + at, size, -1)
+        if has_step:
+            scale_by(self.changes + at, size, -1)
+
+    cdef void write_odds(self, Py_ssize_t first, Py_ssize_t stop, bint has_step) noexcept nogil:
+        """In place of the scores of these groups."""
+        cdef const double *weights = self.rows.response.weights
+        cdef Py_ssize_t start = self.begin[first], at, g
+        for g in range(first, stop):
+            if not self.counts[g]:
+                continue
+            at = self.begin[g] - start
+            if self.is_flipped[g]:
+                self.flip(g, at, has_step)
+            self.loss += (weights[self.begin[g]] if weights else 1) * level_scores(
+                self.odds + at, self.begin[g + 1] - self.begin[g], self.counts[g],
+                self.chosen(g, at), self.spare,
+            )
+        self.reader.ops.map(FL_EXP, self.odds, self.begin[stop] - start, self.odds)
+
     cdef int link(
         self, Py_ssize_t first, Py_ssize_t stop, bint has_step, double limit, double *kept
     ) except -1 nogil:
-        cdef const int32_t *labels = self.rows.response.labels
         cdef const double *weights = self.rows.response.weights
         cdef Py_ssize_t start = self.begin[first], at, g, i
         cdef Group *group = &self.group
         cdef const fl_source *panel = self.X.panels if self.reader.from_rows else NULL
-        cdef double weight, found, excess = 0  # Groups share one log: Π (1 + odds) - 1.
-        for g in range(first, stop):
-            if self.counts[g]:
-                self.loss += (weights[self.begin[g]] if weights else 1) * level_scores(
-                    self.odds + self.begin[g] - start, self.begin[g + 1] - self.begin[g],
-                    self.counts[g], labels + self.begin[g], self.spare,
-                )
-        self.reader.ops.map(FL_EXP, self.odds, self.begin[stop] - start, self.odds)
+        cdef const char *ahead
+        cdef double weight, sign, found, excess = 0  # Groups share one log: Π (1 + odds) - 1.
+        self.write_odds(first, stop, has_step)
         for g in range(first, stop):
             at, weight = self.begin[g] - start, weights[self.begin[g]] if weights else 1
             group.n, group.k = self.begin[g + 1] - self.begin[g], self.counts[g]
             if panel:  # The next run arrives while this one's links keep the processor busy.
-                for i from 0 <= i < group.n * panel.item_stride by 64:
-                    prefetch(panel.data + (self.begin[stop] + at) * panel.item_stride + i)
-            group.y, group.odds = labels + self.begin[g], self.odds + at
+                ahead = panel.data + (self.begin[stop] + at) * panel.item_stride
+                for i in range((group.n * panel.item_stride + CACHE_LINE - 1) // CACHE_LINE):
+                    prefetch(ahead + i * CACHE_LINE)
             if not group.k:
                 for i in range(at, at + group.n):
                     self.residuals[i] = self.curvature[i] = 0
                 continue
+            group.y, group.odds = self.chosen(g, at), self.odds + at
+            sign = -1 if self.is_flipped[g] else 1
             found = group_link(group, self.residuals + at, self.curvature + at)
             if excess > MOST_EXCESS:
                 self.loss, excess = self.loss + log1p(excess), 0
-            if group.k > 1 or weights:
-                self.loss += weight * (found if group.k > 1 else log1p(found))
+            if group.k > 1:
+                self.loss += weight * found
+            elif weights:
+                self.loss += weight * log1p(found)
             else:
                 excess += found + excess * found
             if kept:
-                memcpy(kept + start + at, self.residuals + at, group.n * sizeof(double))
+                for i in range(at, at + group.n):
+                    kept[start + i] = sign * self.residuals[i]
             if self.gram and weight:
                 self.add_hessian(self.tile + at * self.width, weight)
             if has_step:
                 self.move(at, weight, limit)
-            for i in range(at, at + group.n if weights else at):
-                self.residuals[i] *= weight
-                self.curvature[i] *= weight
+            if weights or self.is_flipped[g]:
+                scale_by(self.residuals + at, group.n, sign * weight)
+                scale_by(self.curvature + at, group.n, weight)
         self.loss += log1p(excess)
         return 0
 
@@ -238,29 +292,6 @@ cdef class GroupPass(Buffers):
         return open_reader(&self.terms_reader, &self.scratch, &self.terms_matrix, TERMS, 1, False,
                            FOR_GRAM)
 
-    cdef void load_tile(self, Py_ssize_t start, Py_ssize_t rows) noexcept nogil:
-        """The run's rows, dense and one after another."""
-        cdef const Matrix *X = self.X
-        cdef Py_ssize_t column = 0, i, entry
-        cdef const fl_sparse *x = &X.sparse
-        cdef const fl_source *panel
-        cdef fl_source turned
-        cdef double *line
-        for i in range(X.n_panels):
-            panel = X.panels + i
-            turned = fl_source(panel.data + start * panel.item_stride, panel.type,
-                               panel.swapped_size, rows, panel.lines, panel.item_stride,
-                               panel.line_stride)
-            self.reader.ops.convert(&turned, X.centre + column if X.centre else NULL,
-                                    X.scale + column if X.centre else NULL, False,
-                                    self.tile + column, self.width)
-            column += panel.lines
-        for i in range(rows if X.columns > X.dense else 0):
-            line = self.tile + i * self.width + X.dense
-            memset(line, 0, (X.columns - X.dense) * sizeof(double))
-            for entry in range(row_start(x, start + i), row_start(x, start + i + 1)):
-                line[integer_at(x.indices, x.wide_indices, entry)] += value_at(x, entry)
-
     cdef int add_hessian(self, const double *x, double weight) except -1 nogil:
         """The covariance of the successes' total x, as a sum of one term for each state.
 
@@ -270,9 +301,10 @@ cdef class GroupPass(Buffers):
         cdef Group *g = &self.group
         cdef Py_ssize_t width = self.width, ld = g.k + 1, i, r
         cdef double later = 0, total = 0, share
-        for i in range(g.n if g.k == 1 else 0):
-            total += g.odds[i]
-        weight /= total or 1
+        if g.k == 1:
+            for i in range(g.n):
+                total += g.odds[i]
+            weight /= total or 1
         memset(self.means, 0, (g.k + 1) * width * sizeof(double))
         for i in range(g.n - 1, -1, -1):
             for r in range(most(g, i), fewest(g, i) - 1, -1):

@@ -9,12 +9,12 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.stdlib cimport qsort
 
-from .memory cimport buffer_of, doubles
-from .pool cimport account
+from ..._kernels.memory cimport buffer_of, doubles
+from ..._kernels.pool cimport account
 
 cnp.import_array()
 
-cpdef enum Outcome:
+cpdef enum Seen:
     # The bits of a row's classes that have weight.
     FAILURE = 1
     SUCCESS = 2
@@ -69,7 +69,9 @@ def drop_constant_levels(cnp.ndarray codes not None, outcomes not None, Py_ssize
             cell = last[level]
             while cell:
                 row, cell = (cell - 1) // k, earlier[cell - 1]
-                for j in range(k if outcome[row] else 0):
+                if not outcome[row]:
+                    continue
+                for j in range(k):
                     other = code[row * k + j]
                     failures[other] -= outcome[row] & FAILURE
                     successes[other] -= outcome[row] >> 1
@@ -189,7 +191,9 @@ cdef class Laplacian:
             if 2 * (used + count) > len(entries):
                 entries = np.append(entries, np.empty(2 * (used + count)))
                 self.entries = <Neighbour *>doubles(entries, len(entries))
-            for i in range(count if total > 1e-290 else 0):
+            if not total > 1e-290:
+                count = 0
+            for i in range(count):
                 self.entries[used] = Neighbour(near[i].weight / total, near[i].node - n_skipped)
                 self.inverses[node - n_skipped], used = 1 / total, used + 1
             self.starts[node - n_skipped + 1] = used

@@ -2,7 +2,7 @@ from enum import IntEnum
 
 import numpy as np
 
-class Outcome(IntEnum):
+class Seen(IntEnum):
     FAILURE = 1
     SUCCESS = 2
 

@@ -4,10 +4,10 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
-from .loss cimport Pass, load_response, open_pass
-from .memory cimport Scratch, allocate, allocate_doubles, buffer_of, doubles, open_scratch, release
-from .pool cimport account
-from .reader cimport (
+from ..._kernels.loss cimport Pass, load_response, open_pass
+from ..._kernels.memory cimport Scratch, allocate, allocate_doubles, buffer_of, doubles, open_scratch, release
+from ..._kernels.pool cimport account
+from ..._kernels.reader cimport (
     FOR_GRAM,
     Reader,
     add_offset,
@@ -17,9 +17,9 @@ from .reader cimport (
     read_block,
     write_scores,
 )
-from .rows cimport Rows
-from .simd cimport fl_matrix, fl_sparse, fl_sum, matrix_of
-from .storage cimport Matrix, Storage, check_range, integer_at, row_start, value_at
+from ..._kernels.rows cimport Rows
+from ..._kernels.simd cimport fl_matrix, fl_sparse, fl_sum, matrix_of
+from ..._kernels.storage cimport Matrix, Storage, check_range, integer_at, row_start, value_at
 
 cnp.import_array()
 
@@ -123,7 +123,9 @@ def eliminate_levels(
                         seen_in[column], factor = level + 1, h[row] * value
                         sums[column] += factor
                         diagonal[column] += factor * value
-                        for other in range(row_start(x, row), entry if place[column] >= 0 else 0):
+                        if place[column] < 0:
+                            continue
+                        for other in range(row_start(x, row), entry):
                             j = place[integer_at(x.indices, x.wide_indices, other)]
                             if j >= 0:
                                 matrix[place[column] * width + j] += factor * value_at(x, other)

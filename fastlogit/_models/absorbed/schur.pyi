@@ -1,7 +1,7 @@
 import numpy as np
 
-from .rows import Rows
-from .storage import Storage
+from ..._kernels.rows import Rows
+from ..._kernels.storage import Storage
 
 def dense_products(
     rows: Rows, start: int, stop: int, theta: np.ndarray, curvature: np.ndarray, out: np.ndarray

@@ -1,6 +1,6 @@
 import numpy as np
 
-from .rows import Rows
+from ..._kernels.rows import Rows
 
 class GroupPass:
     def __init__(self, rows: Rows, starts: np.ndarray) -> None: ...
@@ -9,6 +9,7 @@ class GroupPass:
         theta: np.ndarray,
         step: np.ndarray | None,
         limit: float,
+        *,
         gradient: np.ndarray | None,
         diagonal: np.ndarray | None,
         gram: np.ndarray | None,

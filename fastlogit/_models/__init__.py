@@ -1,0 +1,1 @@
+"""One folder for each model beyond the plain logit. Only `_objective/registry.py` names them."""

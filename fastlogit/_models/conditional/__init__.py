@@ -1,0 +1,1 @@
+"""Conditional logit: which rows of a group succeed, given how many do."""

@@ -1,0 +1,1 @@
+"""Proportional odds: ordered levels that share one score, and thresholds between them."""
