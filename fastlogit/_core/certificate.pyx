@@ -4,95 +4,159 @@ For any probabilities q, and v = -Σ weight · (q - y) x, Fenchel's inequality g
 
     F(θ) - F(optimum)  ≤  Σ weight · KL(q ‖ p)  +  Σ [R(θ) + R*(v) - v θ]
 
-A poor q makes this large, never too small. docs/architecture.md has the derivation.
+A poor q makes this large, never too small. The first sum comes from the rows, and the second is the
+penalty's share. docs/architecture.md has the derivation.
 """
 
+import numpy as np
+
+cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
 
 from .._kernels.sums cimport Query, Sums, no_sums
-from .penalty cimport Terms, growth, is_pinned, least_slope, proximal_step
+from .penalty cimport is_pinned
+
+from .._kernels.linalg import inner
 
 cdef double LIMIT = 0.5  # No score moves further, which keeps every q a probability.
 cdef double ROUNDING = 16 * DBL_EPSILON  # Of a long sum, beside the sum of its terms' sizes.
+cdef double VALUE_ROUNDING = 1e-14  # Of an objective, beside its size. No goal is any smaller.
+
+cdef object MAKERS_KEY = object()  # Python cannot reach it, and so cannot make a Proof.
+
+
+@cython.final
+cdef class Proof:
+    """That a point met its goal: its objective `value` is at most `gap` above the optimum.
+
+    `divergence` is at least the part of the gap that is Σ weight · KL(q ‖ p). Only this module
+    makes a proof, and nothing alters one.
+    """
+
+    def __cinit__(self, key=None):
+        if key is not MAKERS_KEY:
+            raise TypeError("Only the certificate makes a Proof.")
+
+    def __repr__(self):
+        return f"Proof(value={self.value!r}, gap={self.gap!r}, divergence={self.divergence!r})"
+
+
+cdef double goal_for(double tol, double value) noexcept nogil:
+    """The gap that a relative tolerance allows, where the objective is `value`."""
+    return max(tol, VALUE_ROUNDING) * value
+
+
+cdef bint meets_goal(Bound bound) noexcept nogil:
+    return bound.gap <= bound.goal
+
+
+cdef Proof proof_of(Bound bound):
+    """None unless the bound meets its goal."""
+    if not meets_goal(bound):
+        return None
+    cdef Proof proof = Proof(MAKERS_KEY)
+    proof.value = bound.value
+    proof.gap = bound.gap
+    proof.divergence = bound.divergence
+    return proof
+
+
+cdef Bound no_bound() noexcept nogil:
+    return Bound(value=NAN, gap=INFINITY, divergence=0, goal=0)
+
+
+cdef Bound bound_by_zero(double value) noexcept nogil:
+    """No objective is negative, so one that is zero is at its optimum."""
+    if value != 0:
+        return no_bound()
+    return Bound(value=0, gap=0, divergence=0, goal=0)
+
+
+cdef Bound bound_by_relaxed(Proof relaxed, double value, double tol) noexcept:
+    """From the proof of a problem whose objective is nowhere above this one's.
+
+    Its optimum is then no higher than this one's, and is at least its value less its gap.
+    """
+    cdef double gap = fabs(value - relaxed.value) + relaxed.gap + VALUE_ROUNDING * value
+    return Bound(value=value, gap=gap, divergence=gap, goal=tol * value)
+
+
+cdef double floor_under(double value, double gap) noexcept nogil:
+    """What the optimum is at least, given a point's gap. It bounds later points' gaps too."""
+    return max(value * (1 - VALUE_ROUNDING) - gap, 0)
 
 
 cdef int certify(
-    const Point *point, Loss loss, Penalty penalty, Evaluator rows, const double *shift,
-    Certificate *out,
+    const Point *point, double goal, Loss loss, Penalty penalty, Evaluator rows,
+    const double *shift, Certificate *out,
 ) except -1 nogil:
     """With q = p + (∂p/∂z) x·shift on `rows`, which are some of the problem's, and q = p elsewhere.
 
     The point's gradient must be in float64.
     """
-    cdef Py_ssize_t n_scores = penalty.n_scores, i, j, k
     cdef Sums sums = no_sums()
-    cdef bint is_whole
-    sums.product, sums.diagonal, rows.use_float32 = out.product, out.diagonal, False
+    cdef Py_ssize_t i
+    sums.product = out.product
+    sums.diagonal = out.diagonal
+    rows.use_float32 = False
     rows.evaluate(Query(point.theta, shift, LIMIT), &sums)
-    out.divergence, out.is_interior = sums.divergence, sums.movement < LIMIT
-    for j from 0 <= j < (penalty.n_params if n_scores > 1 else 0) by n_scores:
-        is_whole = True
-        for k in range(j, j + n_scores):
-            out.slopes[k] = point.gradient[k] + out.product[k]
-            out.slopes[k] -= penalty.terms.l2[k] * point.theta[k]
-            is_whole &= not is_pinned(&penalty.terms, k)
-        if is_whole and penalty.terms.l2[j] == 0:
-            loss.remove_shift(out.slopes + j, out.diagonal + j)
+    out.is_interior = sums.movement < LIMIT
+
     for i in range(penalty.n_params):
-        if n_scores == 1 or penalty.terms.l2[i]:
-            out.slopes[i] = point.gradient[i] + out.product[i]
+        out.slopes[i] = point.gradient[i] + out.product[i]
         # By Cauchy and Schwarz, a slope's terms add up to about √(curvature · loss) in size.
         out.slack[i] = ROUNDING * sqrt(out.diagonal[i]) * sqrt(point.loss)
-    out.gap = duality_gap(point, penalty, out.slopes, out.slack, sums.divergence)
-    out.gap += ROUNDING / 4 * point.value
-    if point.is_float32 or not isfinite(out.gap + sums.movement):
-        out.gap = INFINITY
+    if penalty.n_scores > 1:
+        remove_shifts(loss, penalty, out)
+
+    cdef double gap = penalty.add_gap_share(
+        sums.divergence, point.theta, out.slopes, out.slack, point.loss
+    )
+    gap += ROUNDING / 4 * point.value  # The objective's own rounding.
+    if point.is_float32 or not isfinite(gap + sums.movement):
+        gap = INFINITY
+    out.bound = Bound(value=point.value, gap=gap, divergence=sums.divergence, goal=goal)
     return 0
 
 
-cdef inline double beyond_slack(
-    const Terms *terms, Py_ssize_t i, double theta, double slope, double slack
-) noexcept nogil:
-    return slope - min(max(least_slope(terms, i, theta, slope), -slack), slack)
+cdef void remove_shifts(Loss loss, Penalty penalty, Certificate *out) noexcept nogil:
+    """Where a feature has no L2, its slopes add up to zero over the classes, but for rounding.
 
-
-cdef double duality_gap(
-    const Point *point, Penalty penalty, const double *slopes, const double *slack,
-    double divergence,
-) noexcept nogil:
-    """`slopes` are l2 θ - v, and each may be moved towards optimality by its `slack`.
-
-    Under L1 alone, R* is finite only where |v| ≤ l1. So q is drawn towards y, which scales v, and
-    by convexity adds at most the same share of the loss to the divergence.
+    No q could correct that rounding, so it is taken out. A pinned class has no slope to add.
     """
-    cdef const Terms *terms = &penalty.terms
-    cdef const double *theta = point.theta
-    cdef double excess = 0, total = 0, slope, step
-    cdef Py_ssize_t i
-    if penalty.is_smooth:
-        for i in range(penalty.n_params):
-            slope = fabs(slopes[i]) - slack[i]
-            if not (slope <= 0 or is_pinned(terms, i)):
-                total += slope * slope / terms.l2[i]
-        return divergence + total / 2
-    if penalty.is_grouped:
-        return divergence + penalty.group_gap(theta, slopes, slack, point.loss)
-
-    for i in range(penalty.n_params):
-        if terms.l2[i] == 0 and fabs(slopes[i]) > terms.l1[i] > 0:
-            slope = beyond_slack(terms, i, theta[i], slopes[i], slack[i])
-            if theta[i] < terms.upper[i] if slope < 0 else theta[i] > terms.lower[i]:
-                excess = max(excess, 1 - terms.l1[i] / fabs(slope) + 2 * DBL_EPSILON)
-    for i in range(penalty.n_params):
-        if theta[i] == 0 and fabs(slopes[i]) <= terms.l1[i]:
+    cdef Py_ssize_t n_scores = penalty.n_scores, feature, first, i
+    cdef bint has_pinned
+    for feature in range(penalty.n_features):
+        first = feature * n_scores
+        if penalty.terms.l2[first] != 0:
             continue
-        slope = beyond_slack(terms, i, theta[i], slopes[i], slack[i])
-        slope += excess * (terms.l2[i] * theta[i] - slope)
-        step = proximal_step(terms, i, theta[i], slope, terms.l2[i])
-        if not isfinite(step + slope):
-            return INFINITY
-        total += max(
-            -step * (slope + terms.l2[i] * step / 2) - terms.l1[i] * growth(theta[i], step), 0
-        )
-    return divergence + excess * point.loss + total
+        has_pinned = False
+        for i in range(first, first + n_scores):
+            has_pinned |= is_pinned(&penalty.terms, i)
+        if not has_pinned:
+            loss.remove_shift(out.slopes + first, out.diagonal + first)
+
+
+def prove_by_ridge_dual(
+    *, theta, double loss, double l2, bint has_intercept, q, weights, v, double tol
+):
+    """The same inequality under L2 alone, for probabilities that are given outright:
+
+        F(optimum)  ≥  Σ weight · entropy(q)  -  ‖v‖² / 2 l2
+
+    It needs a v that is zero on the intercepts, unless they are pinned, and rows with no offset.
+    `q` is (classes, rows), `v` has the shape of `theta`, and `loss` is that of `theta`, in float64.
+    Returns None unless the gap is within `tol`.
+    """
+    cdef double rounding = ROUNDING * weights.sum()
+    cdef bint is_balanced = abs(v[0]).max() * has_intercept <= rounding
+    if not (is_balanced and q.min() > 0):
+        return None
+    cdef double entropy = -inner(q * weights, np.log(q))
+    cdef double floor = entropy - inner(v[1:], v[1:]) / (2 * l2) - rounding
+    cdef double value = loss + l2 * inner(theta[1:], theta[1:]) / 2
+    cdef double gap = value - floor
+    if not isfinite(tol * value):
+        return None
+    return proof_of(Bound(value=value, gap=gap, divergence=gap, goal=tol * value))

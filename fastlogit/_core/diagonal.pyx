@@ -22,12 +22,14 @@ cnp.import_array()
 # along a flatter direction would be cut short by the first corner.
 cdef double LEAST_SMOOTH = 1e-13
 cdef double LEAST_CORNERED = 1e-4
+cdef double LEAST_CURVATURE = 1e-290  # The inverse of a smaller one could overflow.
 
-cdef struct Work:
+cdef struct BandTask:
+    # The arguments of `solve`, for the threads that each take a band of the features.
     const double *g
     const double *means
     const double *inverses
-    const uint8_t *shiftable
+    const uint8_t *shiftable  # NULL unless each band also centres its features' classes.
     double *out
     double *totals
     Py_ssize_t n_features, n_scores, bands
@@ -63,7 +65,9 @@ cdef class Diagonal(Scaled):
         cdef Py_ssize_t n = penalty.n_params, n_scores = penalty.n_scores, run = 0, end = 1, i, j, k
         cdef const double *sums = doubles(first, n)
         cdef const double *squares = doubles(second, n)
-        self.runs, self.border, self.threads = runs.copy(), border, threads
+        self.runs = runs.copy()
+        self.border = border
+        self.threads = threads
         self.least = LEAST_SMOOTH if penalty.is_smooth else LEAST_CORNERED
         for i in range(self.runs.shape[0]):
             if not end <= runs[i, 0] <= runs[i, 1] <= penalty.n_features:
@@ -72,7 +76,8 @@ cdef class Diagonal(Scaled):
         if border is not None and border.penalty is not penalty:
             raise ValueError("The border belongs to another penalty.")
         self.means, self.inverses = self.vector(n), self.vector(n)
-        self.own = self.inverses if penalty.is_smooth and border is None else self.vector(n)
+        cdef bint holds_nothing = penalty.is_smooth and border is None
+        self.own = self.inverses if holds_nothing else self.vector(n)
         self.boosts = self.vector(len(runs) * n_scores)
         self.totals = self.vector(MAX_THREADS * padded(n_scores))
         cdef double variance
@@ -83,12 +88,16 @@ cdef class Diagonal(Scaled):
             in_run = run < self.runs.shape[0] and j >= self.runs[run, 0]
             for k in range(n_scores):
                 i = j * n_scores + k
-                self.means[i] = sums[i] / squares[k] if j and self.inverses[k] else 0
-                variance = squares[i] if in_run else squares[i] - self.means[i] * sums[i]
+                self.means[i] = 0
+                if j > 0 and self.inverses[k] != 0:  # Only a free intercept can take up a mean.
+                    self.means[i] = sums[i] / squares[k]
+                variance = squares[i]
+                if not in_run:  # A run is centred as a whole, by its rank-one term.
+                    variance -= self.means[i] * sums[i]
                 variance = max(variance, LEAST_SMOOTH * squares[i]) + penalty.terms.l2[i]
-                self.inverses[i] = (
-                    1 / variance if variance > 1e-290 and not is_pinned(&penalty.terms, i) else 0
-                )
+                self.inverses[i] = 0
+                if variance > LEAST_CURVATURE and not is_pinned(&penalty.terms, i):
+                    self.inverses[i] = 1 / variance
         self.hold(NULL)
 
     def centring(self):
@@ -100,8 +109,9 @@ cdef class Diagonal(Scaled):
     cdef int hold(self, const uint8_t *held) except -1 nogil:
         cdef Py_ssize_t n_scores = self.penalty.n_scores, run, i, k
         cdef double total
-        for i in range(0 if self.own == self.inverses else self.penalty.n_params):
-            self.own[i] = 0 if held and held[i] else self.inverses[i]
+        if self.own != self.inverses:
+            for i in range(self.penalty.n_params):
+                self.own[i] = 0 if held and held[i] else self.inverses[i]
         if self.border is not None:
             self.border.hold(held)
             for i in range(self.border.size):
@@ -119,15 +129,18 @@ cdef class Diagonal(Scaled):
         cdef Py_ssize_t n_scores = self.penalty.n_scores, i, j, k, run
         cdef const double *mean = self.means
         cdef bint is_plain = self.runs.shape[0] == 0 and self.border is None
-        cdef Work work = Work(g, mean, self.own, NULL, out, self.totals, self.penalty.n_features,
-                              n_scores, count_shards(self.penalty.n_params / 2, 0))
+        cdef BandTask task = BandTask(
+            g=g, means=mean, inverses=self.own, shiftable=NULL, out=out, totals=self.totals,
+            n_features=self.penalty.n_features, n_scores=n_scores,
+            bands=count_shards(self.penalty.n_params / 2, 0),
+        )
         cdef double total
         if is_plain:  # Each feature's classes can then be centred while they are in cache.
-            work.shiftable = self.penalty.terms.shiftable
-        share_out(solve_band, &work, work.bands, self.threads)
+            task.shiftable = self.penalty.terms.shiftable
+        share_out(solve_band, &task, task.bands, self.threads)
         for k in range(n_scores):  # The intercepts take back what centring added.
             out[k] = g[k] * self.own[k]
-            for i in range(work.bands):
+            for i in range(task.bands):
                 out[k] -= self.totals[i * padded(n_scores) + k]
         for run in range(self.runs.shape[0]):
             for k in range(n_scores):
@@ -143,13 +156,14 @@ cdef class Diagonal(Scaled):
             self.border.add_solution(g, out)
         if not is_plain:
             self.penalty.centre_classes(out)
-        elif work.shiftable and work.shiftable[0]:
+        elif task.shiftable and task.shiftable[0]:
             centre_feature(out, n_scores)
         return 0
 
 
 cdef int solve_band(void *argument, Py_ssize_t band) except -1 nogil:
-    cdef Work w = (<Work *>argument)[0]
+    """The centred columns' part of the solution. It leaves out the intercept, feature 0."""
+    cdef BandTask w = (<BandTask *>argument)[0]
     cdef Py_ssize_t first = max(w.n_features * band // w.bands, 1), j, k, i
     cdef Py_ssize_t stop = max(w.n_features * (band + 1) // w.bands, 1)
     cdef double *totals = w.totals + band * padded(w.n_scores)

@@ -6,7 +6,7 @@ B is the metric, with L-BFGS updates unless it is exact. A proximal gradient ste
 are zero. On the others the penalty is smooth, and conjugate gradients take Newton's step.
 """
 
-from libc.math cimport fabs, sqrt
+from libc.math cimport fabs
 from libc.string cimport memcpy, memset
 
 from .._kernels.linalg cimport add_scaled, dot
@@ -19,271 +19,341 @@ from .metric cimport Dense, Metric
 from .penalty cimport is_pinned
 
 cdef enum:
-    PAIRS = 10
-    MAX_CUTS = 50
-    EXACT_ROUNDS = 100
-    ROUGH_ROUNDS = 6
-    ROUGH_PRODUCTS = 30
+    PAIRS = 10  # That it remembers. Each adds four sweeps to a product with B.
+    EXACT_ROUNDS = 100  # Of the two kinds of step, under the Hessian itself,
+    ROUGH_ROUNDS = 6  # and under an approximation, which is not worth solving well.
+    ROUGH_PRODUCTS = 30  # Of conjugate gradients, under an approximation.
+    # Under the Hessian they would need one for each coefficient, but for rounding.
+    PRODUCTS_PER_COEFFICIENT = 3
+    SPARE_PRODUCTS = 10
+    MAX_STIFFENINGS = 12  # Of a proximal step that does not gain.
+    MAX_CUTS = 50  # Of a Newton step that does not.
+    DIAGONAL_WORK = 50  # Of a product with the diagonal and its pairs, for each coefficient.
 
-cdef double EXACT = 1e-10  # The share of the gain that a step may leave, under the Hessian itself
-cdef double ROUGH = 1e-2  # and under an approximation.
+cdef enum PairPart:
+    MOVE  # A step s,
+    CHANGE  # its change of gradient y,
+    PREDICTION  # and B s, with only the earlier pairs in B.
+    PAIR_PARTS
+
+# The share of the gain that a round, or conjugate gradients, may leave.
+cdef double EXACT = 1e-10
+cdef double ROUGH_ROUND = 0.1
+cdef double ROUGH_FORCING = 1e-3
+cdef double FAIR_GAIN = 0.1  # The share of what its slope promises that a step must gain.
+cdef double CUT = 4  # A step that gains less is made so many times shorter, or stiffer,
+cdef double SHORTEST = 1e-6  # down to this share of the way to the first zero.
+cdef double NO_CURVATURE = 1e-15  # A smaller share of the preconditioner's curvature is rounding.
 
 
 cdef class Grouped(Direction):
+    # The penalty, and its arrays.
     cdef GroupPenalty groups
     cdef Py_ssize_t n_groups
     cdef const Py_ssize_t *starts
     cdef const Py_ssize_t *members
     cdef const double *l1
-    cdef double *point  # θ + d
-    cdef double *slope  # g + B d
+
+    # B, beside the metric.
     cdef double *diagonal  # Of the metric.
-    cdef double *variances  # Its centred part.
-    cdef double *trial  # A change of d,
-    cdef double *response  # and B times it.
-    cdef double *room
-    cdef double *norms  # Of the groups, at `point`.
-    cdef double *pairs  # (PAIRS, 3, n): each step s, its change of gradient y, and the earlier B s.
+    cdef double *variances  # Its centred part, unless the metric is dense,
+    cdef double scale  # and what the last pair says that it must be multiplied by.
+    cdef double *pairs  # (PAIRS, PAIR_PARTS, n), the oldest first.
     cdef double observed[PAIRS]  # s·y
     cdef double expected[PAIRS]  # s·B s
-    cdef Py_ssize_t count
-    cdef double scale, gain, stiffness
+    cdef Py_ssize_t count  # The pairs in use.
+
+    # The step d, as it is built.
+    cdef double *point  # θ + d
+    cdef double *slope  # g + B d
+    cdef double gain  # How far d lowers the model.
+    cdef double *trial  # A change of d,
+    cdef double *response  # and B times it.
+    cdef double stiffness  # The multiple of the diagonal that the next proximal step tries first.
+
+    # For Newton's step, at `point`.
+    cdef double *norms  # Of the groups.
+    cdef double *pulls  # The slopes of those norms, and zero in a group that is zero.
+    cdef double *newton_step
+    cdef double *room  # Three vectors for conjugate gradients.
 
     def __init__(self, GroupPenalty penalty not None):
         super().__init__(penalty)
         cdef Py_ssize_t n = self.n
-        self.groups, self.point, self.scale = penalty, self.vector(11 * n), 1
-        self.n_groups, self.l1 = penalty.n_groups, penalty.terms.l1
-        self.starts, self.members = penalty.starts, penalty.members
-        self.slope, self.diagonal = self.point + n, self.point + 2 * n
-        self.trial, self.response = self.point + 3 * n, self.point + 4 * n
-        self.norms, self.room = self.point + 5 * n, self.point + 6 * n
-        self.pairs, self.variances = self.vector(3 * PAIRS * n), self.vector(n)
+        cdef double *room = self.vector(12 * n)
+        self.groups = penalty
+        self.n_groups = penalty.n_groups
+        self.starts = penalty.starts
+        self.members = penalty.members
+        self.l1 = penalty.terms.l1
+        self.scale = 1
+        self.pairs = self.vector(PAIRS * PAIR_PARTS * n)
+        self.diagonal = room
+        self.variances = room + n
+        self.point = room + 2 * n
+        self.slope = room + 3 * n
+        self.trial = room + 4 * n
+        self.response = room + 5 * n
+        self.norms = room + 6 * n
+        self.pulls = room + 7 * n
+        self.newton_step = room + 8 * n
+        self.room = room + 9 * n
 
-    cdef inline double *line(self, Py_ssize_t pair, int kind) noexcept nogil:
-        return self.pairs + (3 * pair + kind) * self.n
+    cdef bint suits(self, Metric metric) except -1:
+        return isinstance(metric, (Dense, Diagonal))
+
+    cdef inline double *line(self, Py_ssize_t pair, PairPart part) noexcept nogil:
+        return self.pairs + (PAIR_PARTS * pair + part) * self.n
 
     cdef void multiply(
-        self, Metric metric, bint is_dense, Py_ssize_t pairs, const double *x, double *out
+        self, Metric metric, Py_ssize_t pairs, const double *x, double *out
     ) noexcept nogil:
-        cdef Py_ssize_t n = self.n, n_scores = self.penalty.n_scores, i, k
-        cdef double total
-        cdef const double *means
-        memset(out, 0, n * sizeof(double))
-        if is_dense:
+        """out = B x, with so many of the pairs in B."""
+        cdef Py_ssize_t n = self.n, i, k
+        cdef const double *change
+        cdef const double *prediction
+        if metric.is_dense:
+            memset(out, 0, n * sizeof(double))
             for i in range(n):
-                if x[i]:
+                if x[i] != 0:
                     add_scaled(out, x[i], (<Dense>metric).matrix + i * n, n)
-        else:  # The centred diagonal: the intercept's curvature acts on the mean score.
-            means = (<Diagonal>metric).means
-            for k in range(n_scores):
-                total = x[k]
-                for i from n_scores + k <= i < n by n_scores:
-                    total += means[i] * x[i]
-                out[k] = total = total * self.diagonal[k]
-                for i from n_scores + k <= i < n by n_scores:
-                    out[i] = total * means[i] + self.variances[i] * x[i]
+        else:
+            self.multiply_centred((<Diagonal>metric).means, x, out)
         for k in range(pairs):
-            add_scaled(out, dot(self.line(k, 1), x, n) / self.observed[k], self.line(k, 1), n)
-            add_scaled(out, -dot(self.line(k, 2), x, n) / self.expected[k], self.line(k, 2), n)
+            change = self.line(k, CHANGE)
+            prediction = self.line(k, PREDICTION)
+            add_scaled(out, dot(change, x, n) / self.observed[k], change, n)
+            add_scaled(out, -dot(prediction, x, n) / self.expected[k], prediction, n)
 
-    cdef int update(self, Position at, Metric metric, bint is_dense) except -1 nogil:
-        """The pairs, the scale and the diagonal."""
-        cdef Py_ssize_t n = self.n, n_scores = self.penalty.n_scores, kept = 0, i, k
+    cdef void multiply_centred(
+        self, const double *means, const double *x, double *out
+    ) noexcept nogil:
+        """By the centred diagonal, in which the intercept's curvature acts on the mean score."""
+        cdef Py_ssize_t n_scores = self.penalty.n_scores, n_features = self.penalty.n_features
+        cdef Py_ssize_t i, j, k
+        cdef double mean_score, intercept
+        for k in range(n_scores):
+            mean_score = x[k]
+            for j in range(1, n_features):
+                i = j * n_scores + k
+                mean_score += means[i] * x[i]
+            out[k] = intercept = mean_score * self.diagonal[k]
+            for j in range(1, n_features):
+                i = j * n_scores + k
+                out[i] = intercept * means[i] + self.variances[i] * x[i]
+
+    cdef int remember(self, Position at, Metric metric) except -1 nogil:
+        """Makes a pair of the last step, if that met curvature, and scales a diagonal by it."""
+        cdef Py_ssize_t n = self.n, i, k
         cdef double *change = self.trial
-        cdef double curvature
-        self.count = self.count if at.previous and not metric.is_exact else 0
-        if at.previous and not metric.is_exact:
-            for i in range(n):
-                self.step[i] *= at.length
-                change[i] = at.point.gradient[i] - at.previous.gradient[i]
-            curvature = dot(self.step, change, n)
-            if curvature > 0:
-                for k in range(1, self.count if self.count == PAIRS else 0):
-                    memcpy(self.line(k - 1, 0), self.line(k, 0), 2 * n * sizeof(double))
-                    self.observed[k - 1] = self.observed[k]
-                k = min(self.count, PAIRS - 1)
-                memcpy(self.line(k, 0), self.step, n * sizeof(double))
-                memcpy(self.line(k, 1), change, n * sizeof(double))
-                self.observed[k], self.count = curvature, k + 1
-                if not is_dense:  # Among the coefficients that moved.
-                    for i in range(n):
-                        change[i] *= self.step[i] != 0
-                    metric.solve(change, self.response)
-                    self.scale = dot(change, self.response, n) / curvature
         for i in range(n):
-            if is_dense:
-                self.diagonal[i] = (<Dense>metric).matrix[i * n + i]
-            else:
-                curvature = (<Diagonal>metric).inverses[i]
-                self.diagonal[i] = self.variances[i] = self.scale / curvature if curvature else 0
-                curvature = self.diagonal[i % n_scores]
-                self.diagonal[i] += (<Diagonal>metric).means[i] ** 2 * curvature
-        for k in range(self.count):
-            self.multiply(metric, is_dense, k, self.line(k, 0), self.line(k, 2))
-            self.expected[k] = dot(self.line(k, 0), self.line(k, 2), n)
-            if not self.expected[k] > 0:
-                break
-            kept += 1
-        self.count = kept
+            self.step[i] *= at.length
+            change[i] = at.point.gradient[i] - at.previous.gradient[i]
+        cdef double curvature = dot(self.step, change, n)
+        if not curvature > 0:
+            return 0
+        if self.count == PAIRS:  # The oldest makes way.
+            self.count -= 1
+            for k in range(self.count):
+                memcpy(self.line(k, MOVE), self.line(k + 1, MOVE), n * sizeof(double))
+                memcpy(self.line(k, CHANGE), self.line(k + 1, CHANGE), n * sizeof(double))
+                self.observed[k] = self.observed[k + 1]
+        memcpy(self.line(self.count, MOVE), self.step, n * sizeof(double))
+        memcpy(self.line(self.count, CHANGE), change, n * sizeof(double))
+        self.observed[self.count] = curvature
+        self.count += 1
+        if not metric.is_dense:
+            for i in range(n):  # Only the coefficients that moved count.
+                change[i] *= self.step[i] != 0
+            metric.solve(change, self.response)
+            self.scale = dot(change, self.response, n) / curvature
         return 0
 
-    cdef bint accept(self, Metric metric, bint is_dense, const double *theta) noexcept nogil:
+    cdef void read_diagonal(self, Metric metric) noexcept nogil:
+        cdef Py_ssize_t n = self.n, n_scores = self.penalty.n_scores, i
+        cdef double inverse
+        if metric.is_dense:
+            for i in range(n):
+                self.diagonal[i] = (<Dense>metric).matrix[i * n + i]
+            return
+        for i in range(n):
+            inverse = (<Diagonal>metric).inverses[i]
+            self.diagonal[i] = self.variances[i] = self.scale / inverse if inverse else 0
+            self.diagonal[i] += (<Diagonal>metric).means[i] ** 2 * self.diagonal[i % n_scores]
+
+    cdef void predict_pairs(self, Metric metric) noexcept nogil:
+        """Fills in each pair's B s. One along which B has no curvature ends the list."""
+        cdef Py_ssize_t k
+        for k in range(self.count):
+            self.multiply(metric, k, self.line(k, MOVE), self.line(k, PREDICTION))
+            self.expected[k] = dot(self.line(k, MOVE), self.line(k, PREDICTION), self.n)
+            if not self.expected[k] > 0:
+                self.count = k
+                return
+
+    cdef bint accept(self, Metric metric, const double *theta) noexcept nogil:
         """Takes `trial` if it gains a fair part of what its slope promises."""
         cdef Py_ssize_t n = self.n, i
         cdef double promised = -dot(self.slope, self.trial, n)
         promised -= self.groups.l1_change(self.point, self.trial, 1)
         if not promised > 0:
             return False
-        self.multiply(metric, is_dense, self.count, self.trial, self.response)
+        self.multiply(metric, self.count, self.trial, self.response)
         cdef double gain = promised - dot(self.trial, self.response, n) / 2
-        if not gain > 0.1 * promised:
+        if not gain > FAIR_GAIN * promised:
             return False
         add_scaled(self.slope, 1, self.response, n)
-        for i in range(n):
+        for i in range(n):  # A step to zero must land on it exactly.
             self.point[i] += self.trial[i]
             self.step[i] = self.step[i] + self.trial[i] if self.point[i] else -theta[i]
         self.gain += gain
         return True
 
-    cdef void shrink(self, double stiffness) noexcept nogil:
-        """`trial` becomes the proximal step under so many times the diagonal.
+    cdef void take_proximal_step(self, Metric metric, const double *theta) noexcept nogil:
+        """Under the diagonal, which is stiffened until the step gains. The next starts softer."""
+        cdef double stiffness = self.stiffness
+        for _ in range(MAX_STIFFENINGS):
+            self.groups.proximal_step(self.point, self.slope, self.diagonal, stiffness, self.trial)
+            if self.accept(metric, theta):
+                self.stiffness = max(stiffness / 2, 1)
+                return
+            stiffness *= CUT
 
-        A group goes to aᵢ r / (dᵢ r + l1ᵢ²), with a = d x - slope, where r is its norm there. The
-        inverse norm of that is concave in r, so Newton's method finds r from below.
-        """
-        cdef const double *l1 = self.l1
-        cdef double r, size, rate, d, part, change
+    cdef void find_pulls(self) noexcept nogil:
+        """Fills `norms` and `pulls`."""
         cdef Py_ssize_t group, a, i
-        for a in range(self.starts[self.n_groups], self.n):
-            i = self.members[a]
-            self.trial[i] = 0
-            if self.diagonal[i] > 0 and not is_pinned(&self.groups.terms, i):
-                self.trial[i] = -self.slope[i] / (stiffness * self.diagonal[i])
+        cdef double norm
+        memset(self.pulls, 0, self.n * sizeof(double))
         for group in range(self.n_groups):
-            r = 0
-            for _ in range(MAX_CUTS):
-                size = rate = 0
-                for a in range(self.starts[group], self.starts[group + 1]):
-                    i = self.members[a]
-                    d = stiffness * self.diagonal[i]
-                    change = 1 / (d * r + l1[i] * l1[i])
-                    part = (l1[i] * (d * self.point[i] - self.slope[i]) * change) ** 2
-                    size, rate = size + part, rate + part * d * change
-                change = size * (sqrt(size) - 1) / rate
-                if not (change > 1e-15 * r and rate > 0):
-                    break
-                r += change
+            self.norms[group] = norm = self.groups.norm(group, self.point)
+            if not norm > 0:
+                continue
             for a in range(self.starts[group], self.starts[group + 1]):
                 i = self.members[a]
-                d = stiffness * self.diagonal[i] * r + l1[i] * l1[i]
-                self.trial[i] = -self.point[i]
-                if r:
-                    self.trial[i] = -(self.slope[i] * r + l1[i] * l1[i] * self.point[i]) / d
+                self.pulls[i] = self.l1[i] * (self.l1[i] * self.point[i] / norm)
 
     cdef void add_bending(self, const double *x, double *out) noexcept nogil:
         """Adds the norms' Hessian times x: l1 (I - u uᵀ) l1 / norm, with u their unit vectors."""
-        cdef const double *pulls = self.room + 4 * self.n
+        cdef const double *pulls = self.pulls
         cdef double along
         cdef Py_ssize_t group, a, i
         for group in range(self.n_groups):
+            if not self.norms[group] > 0:
+                continue
             along = 0
-            for a in range(self.starts[group], self.starts[group + 1] * (self.norms[group] > 0)):
+            for a in range(self.starts[group], self.starts[group + 1]):
                 along += pulls[self.members[a]] * x[self.members[a]]
-            for a in range(self.starts[group], self.starts[group + 1] * (self.norms[group] > 0)):
+            for a in range(self.starts[group], self.starts[group + 1]):
                 i = self.members[a]
                 out[i] += (self.l1[i] ** 2 * x[i] - pulls[i] * along) / self.norms[group]
 
     cdef void precondition(self, const double *x, double *out) noexcept nogil:
         """By the diagonal with the bending, after Sherman and Morrison. Zero groups stay so."""
-        cdef const double *pulls = self.room + 4 * self.n
+        cdef const double *pulls = self.pulls
         cdef const double *l1 = self.l1
-        cdef double along, rest, norm, inverse
+        cdef double *inverses = self.trial  # Which is not in use.
+        cdef double along, divisor, norm, inverse
         cdef Py_ssize_t group, a, i
         memset(out, 0, self.n * sizeof(double))
-        for a in range(self.starts[self.n_groups], self.n):
+        for a in range(self.starts[self.n_groups], self.n):  # Those in no group.
             i = self.members[a]
             if self.diagonal[i] > 0 and not is_pinned(&self.groups.terms, i):
                 out[i] = x[i] / self.diagonal[i]
         for group in range(self.n_groups):
-            along, rest, norm = 0, 0, self.norms[group]
-            for a in range(self.starts[group], self.starts[group + 1] * (norm > 0)):
+            norm = self.norms[group]
+            if not norm > 0:
+                continue
+            along = divisor = 0
+            for a in range(self.starts[group], self.starts[group + 1]):
                 i = self.members[a]
-                self.trial[i] = inverse = 1 / (self.diagonal[i] * norm + l1[i] * l1[i])
+                inverses[i] = inverse = 1 / (self.diagonal[i] * norm + l1[i] * l1[i])
                 along += pulls[i] * inverse * x[i]
-                rest += (pulls[i] / l1[i]) ** 2 * self.diagonal[i] * inverse
-            for a in range(self.starts[group], self.starts[group + 1] * (rest > 0)):
+                divisor += (pulls[i] / l1[i]) ** 2 * self.diagonal[i] * inverse
+            if not divisor > 0:
+                continue
+            for a in range(self.starts[group], self.starts[group + 1]):
                 i = self.members[a]
-                out[i] = self.trial[i] * (norm * x[i] + pulls[i] * along / rest)
+                out[i] = inverses[i] * (norm * x[i] + pulls[i] * along / divisor)
 
-    cdef int newton(self, Metric metric, bint is_dense, const double *theta) except -1 nogil:
-        cdef Py_ssize_t n = self.n, group, a, i
-        cdef double *direction = self.room
-        cdef double *residual = self.room + n
-        cdef double *search = self.room + 2 * n
-        cdef double *solved = self.room + 3 * n
-        cdef double *pulls = self.room + 4 * n
-        cdef double curvature, before, radial, length = 1, first = 1
-        memset(pulls, 0, n * sizeof(double))
-        for group in range(self.n_groups):
-            self.norms[group] = radial = self.groups.norm(group, self.point)
-            for a in range(self.starts[group], self.starts[group + 1] * (radial > 0)):
-                i = self.members[a]
-                pulls[i] = self.l1[i] * (self.l1[i] * self.point[i] / radial)
+    cdef int find_newton_step(self, Metric metric) except -1 nogil:
+        """By conjugate gradients, among the groups that are not zero."""
+        cdef Py_ssize_t n = self.n, max_products = ROUGH_PRODUCTS, i
+        cdef double *residual = self.room
+        cdef double *search = self.room + n
+        cdef double *solved = self.room + 2 * n
+        cdef double forcing = ROUGH_FORCING, curvature, before
+        if metric.is_exact:
+            forcing = EXACT
+            max_products = PRODUCTS_PER_COEFFICIENT * n + SPARE_PRODUCTS
         for i in range(n):
-            direction[i], residual[i] = 0, -self.slope[i] - pulls[i]
+            self.newton_step[i] = 0
+            residual[i] = -self.slope[i] - self.pulls[i]
         self.precondition(residual, search)
         cdef double size = dot(residual, search, n)
-        cdef double enough = size * (EXACT if metric.is_exact else ROUGH / 10)
-        for _ in range(3 * n + 10 if metric.is_exact else ROUGH_PRODUCTS):
-            self.multiply(metric, is_dense, self.count, search, self.response)
+        cdef double enough = size * forcing
+        for _ in range(max_products):
+            self.multiply(metric, self.count, search, self.response)
             self.add_bending(search, self.response)
             curvature = dot(search, self.response, n)
-            if not (size > enough and curvature > 1e-15 * size):
+            if not (size > enough and curvature > NO_CURVATURE * size):
                 break
-            add_scaled(direction, size / curvature, search, n)
+            add_scaled(self.newton_step, size / curvature, search, n)
             add_scaled(residual, -size / curvature, self.response, n)
             self.precondition(residual, solved)
-            size, before = dot(residual, solved, n), size
+            before = size
+            size = dot(residual, solved, n)
             for i in range(n):
                 search[i] = solved[i] + size / before * search[i]
-            account(2.0 * n * (n if is_dense else 50))
-
-        # A group that would pass through zero stops there. The first to do so sets a length to try.
-        for _ in range(MAX_CUTS):
-            for i in range(n):
-                self.trial[i] = length * direction[i]
-            for group in range(self.n_groups):
-                radial = 0
-                for a in range(self.starts[group], self.starts[group + 1]):
-                    radial -= pulls[self.members[a]] * direction[self.members[a]]
-                if radial > 0 and length >= self.norms[group] / radial:
-                    first = min(first, self.norms[group] / radial)
-                    for a in range(self.starts[group], self.starts[group + 1]):
-                        self.trial[self.members[a]] = -self.point[self.members[a]]
-            if self.accept(metric, is_dense, theta) or length < 1e-6 * first:
-                break
-            length = first if length / 4 < first < length else length / 4
+            account(2.0 * n * (n if metric.is_dense else DIAGONAL_WORK))
         return 0
 
+    cdef void take_newton_step(self, Metric metric, const double *theta) noexcept nogil:
+        """As much of it as gains. A group that would pass through zero stops there."""
+        cdef double length = 1
+        cdef double first_zero = 1  # The least length at which a group does so.
+        cdef double shrinking  # The rate at which a group's norm falls along the step.
+        cdef Py_ssize_t group, a, i
+        for _ in range(MAX_CUTS):
+            for i in range(self.n):
+                self.trial[i] = length * self.newton_step[i]
+            for group in range(self.n_groups):
+                shrinking = 0
+                for a in range(self.starts[group], self.starts[group + 1]):
+                    shrinking -= self.pulls[self.members[a]] * self.newton_step[self.members[a]]
+                if shrinking > 0 and length >= self.norms[group] / shrinking:
+                    first_zero = min(first_zero, self.norms[group] / shrinking)
+                    for a in range(self.starts[group], self.starts[group + 1]):
+                        self.trial[self.members[a]] = -self.point[self.members[a]]
+            if self.accept(metric, theta) or length < SHORTEST * first_zero:
+                return
+            if length / CUT < first_zero < length:
+                length = first_zero
+            else:
+                length /= CUT
+
     cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
-        cdef bint is_dense = metric.is_dense
+        cdef Py_ssize_t max_rounds = EXACT_ROUNDS if metric.is_exact else ROUGH_ROUNDS
+        cdef double small_share = EXACT if metric.is_exact else ROUGH_ROUND
         cdef double before
-        cdef Py_ssize_t cuts
-        self.update(at, metric, is_dense)
+        if at.previous == NULL or metric.is_exact:
+            self.count = 0
+        else:
+            self.remember(at, metric)
+        self.read_diagonal(metric)
+        self.predict_pairs(metric)
+
         memcpy(self.point, at.point.theta, self.n * sizeof(double))
         memcpy(self.slope, at.point.gradient, self.n * sizeof(double))
         memset(self.step, 0, self.n * sizeof(double))
-        self.gain, self.stiffness = 0, 1
-        for _ in range(EXACT_ROUNDS if metric.is_exact else ROUGH_ROUNDS):
+        self.gain = 0
+        self.stiffness = 1
+        for _ in range(max_rounds):
             before = self.gain
-            for cuts in range(MAX_CUTS // 4):
-                self.shrink(self.stiffness * 4 ** cuts)
-                if self.accept(metric, is_dense, at.point.theta):
-                    self.stiffness = max(self.stiffness * 4 ** cuts / 2, 1)
-                    break
-            self.newton(metric, is_dense, at.point.theta)
-            if self.gain - before <= (EXACT if metric.is_exact else 10 * ROUGH) * self.gain:
+            self.take_proximal_step(metric, at.point.theta)
+            self.find_pulls()
+            self.find_newton_step(metric)
+            self.take_newton_step(metric, at.point.theta)
+            if self.gain - before <= small_share * self.gain:
                 break
         self.penalty.centre_classes(self.step)
         self.estimate = fabs(self.gain)

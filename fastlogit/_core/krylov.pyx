@@ -7,12 +7,13 @@ from libc.string cimport memcpy, memset
 from .._kernels.linalg cimport add_scaled, dot
 from .._kernels.memory cimport doubles
 
-cdef double NO_CURVATURE = 1e-15  # Beside the metric's.
+cdef double NO_CURVATURE = 1e-15  # A smaller share of the metric's curvature is rounding.
 
 
 cdef class ConjugateGradients(Buffers):
     def __init__(self, Py_ssize_t n_params):
-        self.n, self.work = n_params, self.vector(3 * n_params)
+        self.n = n_params
+        self.work = self.vector(3 * n_params)
 
     cdef double solve(
         self, Evaluator evaluator, Metric metric, const double *theta, const double *vector,
@@ -37,12 +38,14 @@ cdef class ConjugateGradients(Buffers):
             metric.multiply(evaluator, theta, search, spare)
             curvature = dot(search, spare, n)
             if not curvature > NO_CURVATURE * size:
-                add_scaled(out, count == 0, search, n)
+                # With no step yet, the metric's own is better than none.
+                add_scaled(out, 1 if count == 0 else 0, search, n)
                 break
             add_scaled(out, size / curvature, search, n)
             add_scaled(residual, -size / curvature, spare, n)
             metric.solve(residual, spare)
-            size, previous = dot(residual, spare, n), size
+            previous = size
+            size = dot(residual, spare, n)
             for i in range(n):
                 search[i] = spare[i] + size / previous * search[i]
         return size / initial if initial > 0 else 0

@@ -14,27 +14,37 @@ cdef enum:
     MAX_LINES = 2 * MAX_PAIRS + 2
     BLOCK = 2048  # Numbers of one vector, which stay in cache while the others stream past.
 
+cdef double SWEEP_TIME = 0.2  # Nominal nanoseconds, for each coefficient of each pair.
+cdef double SHARD_COST = 2000  # As that of adding up so many numbers. It keeps shards few.
+cdef double LEAST_CURVATURE = 1e-10  # Of a step's first slope. A smaller s·y is rounding.
+cdef double HUGE_SCALE = 1e300  # A larger one comes from a y that is as good as zero.
+cdef double LEAST_ESTIMATE = 0.25  # Of the metric's own. Pairs may remember curvature that is gone.
+
 cdef struct Sweep:
-    # Over the first `count` lines, of `size` numbers each, in `shards` that threads may share.
     double *lines[MAX_LINES]
-    Py_ssize_t count, size, shards
-    const double *g
-    const double *old_g
+    Py_ssize_t count  # The lines in use.
+    Py_ssize_t size  # The numbers in each,
+    Py_ssize_t shards  # and the parts of those that threads may share.
+    const double *g  # The gradient,
+    const double *old_g  # and the one before.
     double *products  # For each shard: every line with g, and then the last two with old_g.
-    double weights[MAX_LINES]
+    double weights[MAX_LINES]  # Of the lines, in the step.
 
 
 cdef int multiply_shard(void *argument, Py_ssize_t shard) except -1 nogil:
     cdef Sweep *s = <Sweep *>argument
     cdef double products[MAX_LINES + 2]
-    cdef Py_ssize_t stop = s.size * (shard + 1) // s.shards, first, n, i
+    cdef Py_ssize_t first = s.size * shard // s.shards
+    cdef Py_ssize_t stop = s.size * (shard + 1) // s.shards, n, i
     memset(products, 0, sizeof(products))
-    for first from s.size * shard // s.shards <= first < stop by BLOCK:
+    while first < stop:
         n = min(BLOCK, stop - first)
         for i in range(s.count):
             products[i] += dot(s.lines[i] + first, s.g + first, n)
-        for i in range(s.count - 2 if s.count > 1 else s.count, s.count):
-            products[i + 2] += dot(s.lines[i] + first, s.old_g + first, n)
+        if s.count > 1:
+            for i in range(s.count - 2, s.count):
+                products[i + 2] += dot(s.lines[i] + first, s.old_g + first, n)
+        first += n
     for i in range(s.count + 2):
         s.products[shard * (s.count + 2) + i] = products[i]
     return 0
@@ -43,12 +53,14 @@ cdef int multiply_shard(void *argument, Py_ssize_t shard) except -1 nogil:
 cdef int combine_shard(void *argument, Py_ssize_t shard) except -1 nogil:
     """Into the line that follows the others."""
     cdef Sweep *s = <Sweep *>argument
-    cdef Py_ssize_t stop = s.size * (shard + 1) // s.shards, first, n, i
-    for first from s.size * shard // s.shards <= first < stop by BLOCK:
+    cdef Py_ssize_t first = s.size * shard // s.shards
+    cdef Py_ssize_t stop = s.size * (shard + 1) // s.shards, n, i
+    while first < stop:
         n = min(BLOCK, stop - first)
         memset(s.lines[s.count] + first, 0, n * sizeof(double))
         for i in range(s.count):
             add_scaled(s.lines[s.count] + first, s.weights[i], s.lines[i] + first, n)
+        first += n
     return 0
 
 
@@ -61,7 +73,7 @@ cdef class LBFGS(Direction):
     """
 
     cdef Sweep sweep
-    cdef Py_ssize_t capacity
+    cdef Py_ssize_t capacity  # The most pairs that it keeps.
     cdef public double scale  # Of M⁻¹. It outlives the pairs, and so a change of M.
     cdef double along[MAX_LINES]  # Each line times the last gradient.
     cdef double sy[MAX_PAIRS][MAX_PAIRS]  # s_i·y_j, where i is no newer than j.
@@ -70,8 +82,10 @@ cdef class LBFGS(Direction):
     def __init__(self, Penalty penalty not None, Py_ssize_t capacity):
         super().__init__(penalty)
         cdef Sweep *sweep = &self.sweep
-        self.capacity, self.scale = min(max(capacity, 1), MAX_PAIRS), 1
-        sweep.size, sweep.shards = self.n, count_shards(0.2 * self.capacity * self.n, 2000)
+        self.capacity = min(max(capacity, 1), MAX_PAIRS)
+        self.scale = 1
+        sweep.size = self.n
+        sweep.shards = count_shards(SWEEP_TIME * self.capacity * self.n, SHARD_COST)
         sweep.products = self.vector(sweep.shards * (MAX_LINES + 2))
         sweep.lines[0] = self.step
         for i in range(1, 2 * self.capacity + 2):
@@ -107,7 +121,9 @@ cdef class LBFGS(Direction):
             self.sy[i][new] = now[2 * i + 1] - then[2 * i + 1]
             self.uy[i][new] = (now[2 * i + 2] - now[2 * i]) - (then[2 * i + 2] - then[2 * i])
             self.uy[new][i] = self.uy[i][new]
-        cdef bint is_curved = new >= 0 and self.sy[new][new] > 1e-10 * abs(then[count - 2])
+        cdef bint is_curved = False
+        if new >= 0:
+            is_curved = self.sy[new][new] > LEAST_CURVATURE * abs(then[count - 2])
         for i in range(count):
             then[i] = now[i]
         return is_curved
@@ -140,26 +156,33 @@ cdef class LBFGS(Direction):
         cdef Sweep *sweep = &self.sweep
         cdef double scale = min(self.scale, 1), slope = 0
         cdef Py_ssize_t i
-        if at.previous:
-            for i in range(self.n if at.length != 1 else 0):
-                self.step[i] *= at.length
+        sweep.g = at.point.gradient
+        if at.previous == NULL:
+            sweep.old_g = NULL
+            sweep.count = 1
+        else:  # The last step, as far as it was taken, is already the next line.
+            sweep.old_g = at.previous.gradient
+            if at.length != 1:
+                for i in range(self.n):
+                    self.step[i] *= at.length
             if sweep.count > 2 * self.capacity:
                 self.forget(1)
-        sweep.count = sweep.count + 2 if at.previous else 1
-        sweep.g, sweep.old_g = at.point.gradient, at.previous.gradient if at.previous else NULL
+            sweep.count += 2
         metric.solve(sweep.g, sweep.lines[sweep.count - 1])
 
         cdef bint is_curved = self.measure(evaluator.threads)
-        cdef double plain = self.along[sweep.count - 1]
+        cdef double plain = self.along[sweep.count - 1]  # g·M⁻¹g
         if is_curved:
             scale = self.two_loops(sweep.count // 2, sweep.weights)
             slope = dot(sweep.weights, self.along, sweep.count)
-        if not (0 < scale < 1e300 and slope < 0):
-            scale = 1 if is_curved else scale
+        if not (0 < scale < HUGE_SCALE and slope < 0):  # It starts afresh, by the metric alone.
+            if is_curved:
+                scale = 1
             self.forget(sweep.count // 2)
-            sweep.weights[0], slope = -scale, -scale * plain
+            sweep.weights[0] = -scale
+            slope = -scale * plain
         share_out(combine_shard, sweep, sweep.shards, evaluator.threads)
-        # The pairs may remember curvature that has gone.
-        self.step, self.scale = sweep.lines[sweep.count], scale
-        self.estimate = max(plain / 4, -slope) / 2
+        self.step = sweep.lines[sweep.count]
+        self.scale = scale
+        self.estimate = max(LEAST_ESTIMATE * plain, -slope) / 2
         return 0

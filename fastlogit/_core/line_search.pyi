@@ -1,1 +1,1 @@
-# Its functions are for Cython only: see reader.pxd.
+# Its functions are for Cython only: see line_search.pxd.

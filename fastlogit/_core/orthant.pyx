@@ -14,9 +14,10 @@ from .metric cimport Metric, Scaled
 from .penalty cimport Penalty, Terms, least_slope
 
 cdef double REACH = 0.15  # The share of its own step within which an edge holds a coefficient.
+cdef double FIRST_SCALE = 0.7  # Of the metric's step, before any pair has measured the curvature.
 
 cdef enum:
-    PAIRS = 8
+    PAIRS = 8  # That it remembers. Each costs four sweeps over the coefficients, at every step.
 
 
 cdef class Orthant(Direction):
@@ -26,25 +27,34 @@ cdef class Orthant(Direction):
     """
 
     cdef uint8_t *held
-    cdef double *slope
-    cdef double *low
-    cdef double *high
+    cdef double *slope  # The subgradient nearest to zero.
+    cdef double *low  # The least step that stays in the orthant and the bounds,
+    cdef double *high  # and the greatest.
     cdef double *alone
     cdef double *spare
-    cdef double *moves  # (PAIRS, n), a ring.
-    cdef double *changes
-    cdef double curvatures[PAIRS]
-    cdef Py_ssize_t count
+    cdef double *moves  # (PAIRS, n), a ring of the steps s that were taken,
+    cdef double *changes  # and one of their changes of gradient y.
+    cdef double curvatures[PAIRS]  # s·y
+    cdef Py_ssize_t count  # The pairs that have been made, of which the ring has the last.
 
     def __init__(self, Penalty penalty not None):
         super().__init__(penalty)
         cdef Py_ssize_t n = self.n
-        self.held, self.slope = <uint8_t *>self.reserve(n), self.vector((5 + 2 * PAIRS) * n)
-        self.low, self.high, self.alone = self.slope + n, self.slope + 2 * n, self.slope + 3 * n
-        self.spare, self.moves = self.slope + 4 * n, self.slope + 5 * n
+        cdef double *room = self.vector((5 + 2 * PAIRS) * n)
+        self.held = <uint8_t *>self.reserve(n)
+        self.slope = room
+        self.low = room + n
+        self.high = room + 2 * n
+        self.alone = room + 3 * n
+        self.spare = room + 4 * n
+        self.moves = room + 5 * n
         self.changes = self.moves + PAIRS * n
 
+    cdef bint suits(self, Metric metric) except -1:
+        return self.penalty.suits_coordinate_descent and isinstance(metric, Scaled)
+
     cdef void find_region(self, Position at, const double *inverses) noexcept nogil:
+        """Fills `slope`, `low`, `high`, `alone` and `held`."""
         cdef Terms terms = self.penalty.terms
         cdef double x, slope, side, low, high
         cdef Py_ssize_t i, k, place
@@ -53,17 +63,18 @@ cdef class Orthant(Direction):
         for i in range(self.n):
             x = at.point.theta[i]
             slope = least_slope(&terms, i, x, at.point.gradient[i])
-            side = x if x else -slope
+            side = x if x else -slope  # Of zero: where it is, or else where it is heading.
             # L1 puts a wall at zero, on the other side. Signs are too random to branch on.
             low = max(terms.lower[i], walls[(terms.l1[i] != 0) & (side >= 0)]) - x
             high = min(terms.upper[i], -walls[(terms.l1[i] != 0) & (side <= 0)]) - x
             self.slope[i], self.low[i], self.high[i] = slope, low, high
             self.alone[i] = min(max(-REACH * slope * inverses[i], low), high)
-            is_held = not (low < self.alone[i] < high and inverses[i])
-            for k in range(min(self.count, PAIRS) if is_held and not self.held[i] else 0):
-                place = k * self.n + i
-                self.curvatures[k] -= self.moves[place] * self.changes[place]
-                self.moves[place] = self.changes[place] = 0
+            is_held = not (low < self.alone[i] < high and inverses[i] != 0)
+            if is_held and not self.held[i]:  # It leaves the pairs.
+                for k in range(min(self.count, PAIRS)):
+                    place = k * self.n + i
+                    self.curvatures[k] -= self.moves[place] * self.changes[place]
+                    self.moves[place] = self.changes[place] = 0
             self.held[i] = is_held
 
     cdef void remember(self, Position at) noexcept nogil:
@@ -73,24 +84,26 @@ cdef class Orthant(Direction):
         for i in range(self.n):
             s[i] = (at.point.theta[i] - at.previous.theta[i]) * (1 - self.held[i])
             y[i] = (at.point.gradient[i] - at.previous.gradient[i]) * (1 - self.held[i])
-        self.curvatures[k], self.count = dot(s, y, self.n), self.count + 1
+        self.curvatures[k] = dot(s, y, self.n)
+        self.count += 1
 
     cdef int two_loops(self, Metric metric) except -1 nogil:
         """step = the inverse Hessian times the slope."""
         cdef Py_ssize_t n = self.n, used = 0, age, k, i
         cdef Py_ssize_t order[PAIRS]
         cdef double alphas[PAIRS]
-        cdef double scale = 0.7
+        cdef double scale = FIRST_SCALE
         memcpy(self.spare, self.slope, n * sizeof(double))
         for age in range(min(self.count, PAIRS)):
             k = (self.count - 1 - age) % PAIRS
             if self.curvatures[k] > 0:
-                if not used:
+                if used == 0:  # The newest pair scales the metric.
                     metric.solve(self.changes + k * n, self.step)
                     scale = self.curvatures[k] / dot(self.changes + k * n, self.step, n)
                 alphas[k] = dot(self.moves + k * n, self.spare, n) / self.curvatures[k]
                 add_scaled(self.spare, -alphas[k], self.changes + k * n, n)
-                order[used], used = k, used + 1
+                order[used] = k
+                used += 1
         metric.solve(self.spare, self.step)
         for i in range(n):
             self.step[i] *= scale
@@ -103,7 +116,8 @@ cdef class Orthant(Direction):
     cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
         cdef double *step = self.step
         cdef Py_ssize_t n = self.n, i
-        self.count = self.count if at.previous else 0
+        if at.previous == NULL:
+            self.count = 0
         self.find_region(at, (<Scaled>metric).inverses)
         if at.previous:
             self.remember(at)
@@ -112,7 +126,7 @@ cdef class Orthant(Direction):
         for i in range(n):
             step[i] = min(max(-step[i], self.low[i]), self.high[i])
             step[i] = self.alone[i] if self.held[i] else step[i]
-        if not dot(self.slope, step, n) < 0:
+        if not dot(self.slope, step, n) < 0:  # The edges have turned it uphill.
             memcpy(step, self.alone, n * sizeof(double))
         self.estimate = -min(dot(self.slope, step, n), dot(self.slope, self.alone, n)) / 2
         self.penalty.shift_classes(at.point.theta, step)

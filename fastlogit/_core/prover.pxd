@@ -13,20 +13,29 @@ cdef class Prover(Buffers):
     cdef Loss loss
     cdef Penalty penalty
     cdef ConjugateGradients krylov
+
+    # What the last attempt found.
     cdef Certificate certificate
     cdef bint excludes_separation
-    cdef uint8_t *held
-    cdef double *shift
-    cdef double *targets  # What L1 adds to the slope of each free coefficient.
-    cdef double *residual
-    cdef double *correction
+
+    # An attempt's working state, with an entry for each coefficient.
+    cdef bint has_corners  # Without them, `held` and `targets` are not used.
+    cdef uint8_t *held  # Those whose slopes are left as they are.
+    cdef double *targets  # What L1 adds to the slope of each of the others.
+    cdef double *shift  # Of the coefficients, whose first-order effect on p gives q.
+    cdef double *residual  # What the slopes still lack,
+    cdef double *correction  # and the change of `shift` that would supply it.
 
     cdef int prove(
         self, const Point *point, double goal, Evaluator rows, Metric metric,
         Py_ssize_t max_products, Metric guide,
     ) except -1 nogil
+    cdef int correct(
+        self, const Point *point, const double *slopes, Evaluator rows, Metric metric,
+        Py_ssize_t max_products, bint is_first,
+    ) except -1 nogil
     cdef const double *relax(
         self, const Point *point, double goal, Coordinates metric
     ) noexcept nogil
-    cdef bint release(self, const Point *point, const double *slopes) noexcept nogil
+    cdef bint rules_out_separation(self, const Point *point, Metric metric) noexcept nogil
     cdef bint is_determined(self, const Point *point, Dense metric) noexcept nogil

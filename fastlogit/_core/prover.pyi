@@ -1,1 +1,1 @@
-# Its functions are for Cython only: see reader.pxd.
+# It is for Cython only: see prover.pxd.

@@ -7,77 +7,104 @@ from libc.math cimport INFINITY, copysign, fabs, sqrt
 from libc.string cimport memset
 
 from .._kernels.linalg cimport add_scaled
-from .certificate cimport certify
-from .penalty cimport Terms, is_at_corner, is_unpenalised, least_slope
+from .certificate cimport certify, meets_goal, no_bound
+from .penalty cimport Terms, is_unpenalised, least_slope
 
 cdef enum:
-    MAX_ROUNDS = 6
-    MAX_SWEEPS = 100
+    MAX_ROUNDS = 6  # Of correction. Each reads the rows.
+    SURE_ROUNDS = 2  # Later ones are made only while they help.
+    MAX_SWEEPS = 100  # Over the coefficients, in `relax`.
 
 cdef double FULL_DEPTH = 1e-26  # r·M⁻¹r at rounding, beside where it starts.
 cdef double SOUND = 1e-9  # A relative pivot or slope that rounding cannot have made.
+cdef double INSIDE_SHARE = 0.125  # Of the goal, what `relax` may spend on going inside the L1.
+# The rows must have this share of the metric's curvature, or else it is not their Hessian.
+cdef double OWN_CURVATURE = 0.9
 
 
 cdef class Prover(Buffers):
     def __init__(self, Loss loss not None, Penalty penalty not None):
         cdef Py_ssize_t n = penalty.n_params
         cdef double *room = self.vector(8 * n)
-        self.loss, self.penalty, self.krylov = loss, penalty, ConjugateGradients(n)
-        self.certificate = Certificate(
-            INFINITY, 0, False, room, room + n, room + 2 * n, room + 3 * n
-        )
-        self.shift, self.residual, self.correction = room + 4 * n, room + 5 * n, room + 6 * n
-        self.targets, self.held = room + 7 * n, <uint8_t *>self.reserve(n)
+        self.loss = loss
+        self.penalty = penalty
+        self.krylov = ConjugateGradients(n)
+        self.certificate.bound = no_bound()
+        self.certificate.product = room
+        self.certificate.diagonal = room + n
+        self.certificate.slopes = room + 2 * n
+        self.certificate.slack = room + 3 * n
+        self.shift = room + 4 * n
+        self.residual = room + 5 * n
+        self.correction = room + 6 * n
+        self.targets = room + 7 * n
+        self.held = <uint8_t *>self.reserve(n)
 
     cdef int prove(
         self, const Point *point, double goal, Evaluator rows, Metric metric,
         Py_ssize_t max_products, Metric guide,
     ) except -1 nogil:
-        """Leaves its last attempt in `certificate`. Each round corrects what the last one left."""
-        cdef const Terms *terms = &self.penalty.terms
+        """Leaves its last attempt in `certificate`. Each round corrects what the last one left.
+
+        `metric` is that of `rows`, and `guide` is the solver's own.
+        """
         cdef Certificate *found = &self.certificate
-        cdef Py_ssize_t n = self.penalty.n_params, attempt, i
         cdef const double *slopes = point.gradient
-        cdef double best = INFINITY
-        cdef bint has_changed = False
+        cdef double best = INFINITY  # The least gap of the rounds before the last.
+        cdef bint has_released = False, is_helping, is_clamped
+        cdef Py_ssize_t rounds_made
         rows.use_float32 = False
-        memset(self.shift, 0, n * sizeof(double))
+        memset(self.shift, 0, self.penalty.n_params * sizeof(double))
         if guide.follows and metric is not guide:
             slopes = self.relax(point, goal, <Coordinates>guide)
-        if not self.penalty.is_smooth:
-            for i in range(n):
-                self.held[i] = is_at_corner(terms, i, point.theta[i]) or (
-                    self.penalty.is_grouped and terms.l1[i] > 0
+        self.has_corners = self.penalty.hold_for_proof(point.theta, self.held, self.targets)
+
+        for rounds_made in range(MAX_ROUNDS):
+            if self.has_corners:
+                has_released = self.penalty.release_for_proof(
+                    point.theta, slopes, self.held, self.targets
                 )
-                self.targets[i] = terms.l1[i] if point.theta[i] > 0 else -terms.l1[i]
-        for attempt in range(MAX_ROUNDS):
-            if not self.penalty.is_smooth:
-                has_changed = self.release(point, slopes)
                 metric.hold(self.held)
-            if attempt > 1 and not (has_changed or found.gap < best / 2 or best == INFINITY):
-                break
-            best = min(best, found.gap) if attempt else best
-            for i in range(n):
-                self.residual[i] = -slopes[i] - terms.l2[i] * self.shift[i]
-            if not self.penalty.is_smooth:
-                add_scaled(self.residual, -1, self.targets, n)
-            if metric.is_exact and (metric.smallest_pivot > SOUND or not attempt):
-                metric.solve(self.residual, self.correction)
-            else:
-                self.krylov.solve(rows, metric, point.theta, self.residual,
-                                  sqrt(FULL_DEPTH) if attempt else FULL_DEPTH, max_products,
-                                  self.correction)
-            add_scaled(self.shift, 1, self.correction, n)
-            certify(point, self.loss, self.penalty, rows, self.shift, found)
+            if rounds_made >= SURE_ROUNDS:
+                is_helping = has_released or found.bound.gap < best / 2 or best == INFINITY
+                if not is_helping:
+                    break
+            if rounds_made > 0:
+                best = min(best, found.bound.gap)
+
+            self.correct(point, slopes, rows, metric, max_products, rounds_made == 0)
+            certify(point, goal, self.loss, self.penalty, rows, self.shift, found)
             slopes = found.slopes
-            if found.gap <= goal or not found.divergence <= goal:
+            if meets_goal(found.bound):
                 break
-            if attempt and not found.is_interior and found.gap == INFINITY and not metric.is_exact:
+            if not found.bound.divergence <= goal:  # Further corrections would not lower that part.
                 break
-        self.excludes_separation = (
-            found.gap < INFINITY and found.is_interior and metric.is_exact
-            and metric.smallest_pivot > SOUND and self.is_determined(point, <Dense>metric)
-        )
+            is_clamped = not found.is_interior and found.bound.gap == INFINITY
+            if rounds_made > 0 and is_clamped and not metric.is_exact:  # Rounds are dear then.
+                break
+        self.excludes_separation = self.rules_out_separation(point, metric)
+        return 0
+
+    cdef int correct(
+        self, const Point *point, const double *slopes, Evaluator rows, Metric metric,
+        Py_ssize_t max_products, bint is_first,
+    ) except -1 nogil:
+        """Adds to `shift` the Newton step that brings these slopes to their targets."""
+        cdef Py_ssize_t n = self.penalty.n_params, i
+        cdef const double *l2 = self.penalty.terms.l2
+        cdef double depth = FULL_DEPTH if is_first else sqrt(FULL_DEPTH)
+        for i in range(n):
+            self.residual[i] = -slopes[i] - l2[i] * self.shift[i]
+        if self.has_corners:
+            add_scaled(self.residual, -1, self.targets, n)
+        # A factor that has lost its digits gets one try. Then the rows' own products refine it.
+        if metric.is_exact and (metric.smallest_pivot > SOUND or is_first):
+            metric.solve(self.residual, self.correction)
+        else:
+            self.krylov.solve(
+                rows, metric, point.theta, self.residual, depth, max_products, self.correction
+            )
+        add_scaled(self.shift, 1, self.correction, n)
         return 0
 
     cdef const double *relax(
@@ -86,58 +113,57 @@ cdef class Prover(Buffers):
         """Shifts each slope that exceeds its L1 to just inside it, in turn (Agmon, 1954).
 
         Slopes that fall short cost only their own coefficient's share of the gap, and are left.
+        Returns the slopes that the shift should give.
         """
         cdef const Terms *terms = &self.penalty.terms
-        cdef double inside = goal / point.value / 8, slope, excess, worst
+        cdef double inside = INSIDE_SHARE * (goal / point.value)  # As a share of each L1.
+        cdef double slope, excess, change, worst
         cdef Py_ssize_t i
         metric.close_step()
         for _ in range(MAX_SWEEPS):
             worst = 0
             for i in range(self.penalty.n_params):
-                if not metric.diagonal[i] > 0 or terms.l2[i]:
+                if not metric.diagonal[i] > 0 or terms.l2[i] != 0:
                     continue
                 slope = point.gradient[i] + metric.response(i)
                 excess = fabs(slope) - terms.l1[i]
-                if excess > 0 and least_slope(terms, i, point.theta[i], slope):
-                    worst = max(worst, excess / terms.l1[i]) if terms.l1[i] else worst
-                    slope = copysign(excess + inside * terms.l1[i], -slope) / metric.diagonal[i]
-                    self.shift[i] += slope
-                    metric.move(i, slope)
+                if excess > 0 and least_slope(terms, i, point.theta[i], slope) != 0:
+                    if terms.l1[i] != 0:
+                        worst = max(worst, excess / terms.l1[i])
+                    change = copysign(excess + inside * terms.l1[i], -slope) / metric.diagonal[i]
+                    self.shift[i] += change
+                    metric.move(i, change)
             if worst <= 2 * inside:
                 break
         for i in range(self.penalty.n_params):
-            slope = metric.response(i) if metric.diagonal[i] > 0 else 0
-            self.certificate.slopes[i] = point.gradient[i] + slope
+            change = metric.response(i) if metric.diagonal[i] > 0 else 0
+            self.certificate.slopes[i] = point.gradient[i] + change
         return self.certificate.slopes
 
-    cdef bint release(self, const Point *point, const double *slopes) noexcept nogil:
-        """Frees the held coefficients whose slopes would take them off their corners."""
-        cdef bint has_changed = False
-        cdef double slope
-        cdef Py_ssize_t i
-        for i in range(0 if self.penalty.is_grouped else self.penalty.n_params):
-            if self.held[i]:
-                slope = least_slope(&self.penalty.terms, i, point.theta[i], slopes[i])
-                if slope:
-                    self.held[i], self.targets[i], has_changed = False, slope - slopes[i], True
-        return has_changed
+    cdef bint rules_out_separation(self, const Point *point, Metric metric) noexcept nogil:
+        """A separating direction d has v·d = 0 only if it moves no row whose q is interior.
+
+        So there is none if the gap is finite, no q was clamped, and those rows have full rank.
+        """
+        if not (self.certificate.bound.gap < INFINITY and self.certificate.is_interior):
+            return False
+        if not (metric.is_exact and metric.smallest_pivot > SOUND):
+            return False
+        return self.is_determined(point, <Dense>metric)
 
     cdef bint is_determined(self, const Point *point, Dense metric) noexcept nogil:
-        """Whether rows with real curvature, or a firm bound, fix each unpenalised coefficient.
-
-        A separating direction d has v·d = 0 only if it moves no row whose q is inside the simplex.
-        """
+        """Whether rows with real curvature, or a firm bound, fix each unpenalised coefficient."""
         cdef const Terms *terms = &self.penalty.terms
         cdef const Certificate *found = &self.certificate
-        cdef Py_ssize_t missing = 0, row, i
+        cdef Py_ssize_t unpenalised = 0, fixed = 0, row, i
         for i in range(self.penalty.n_params):
-            missing += is_unpenalised(terms, i)
+            unpenalised += is_unpenalised(terms, i)
         for row in range(metric.size):
             i = metric.places[row]
             if not is_unpenalised(terms, i):
                 continue
-            if not self.penalty.is_smooth and self.held[i]:
-                missing -= fabs(found.slopes[i]) > SOUND * sqrt(found.diagonal[i] * point.loss)
+            if self.has_corners and self.held[i]:  # Its slope must press it against its bound.
+                fixed += fabs(found.slopes[i]) > SOUND * sqrt(found.diagonal[i] * point.loss)
             else:
-                missing -= found.diagonal[i] > 0.9 * metric.curvatures[row]
-        return missing == 0
+                fixed += found.diagonal[i] > OWN_CURVATURE * metric.curvatures[row]
+        return fixed == unpenalised

@@ -19,35 +19,61 @@ from .metric cimport Coordinates, Dense, Metric
 from .penalty cimport Penalty, Terms, growth, proximal_step
 
 cdef enum:
-    MAX_ROUNDS = 200
+    MAX_ROUNDS = 200  # With a matrix: of sweeps, each followed by a solve.
+    # A round's sweeps may cost about as much as the factorisation that follows them.
+    LEAST_SWEEPS = 3
+    COEFFICIENTS_PER_SWEEP = 16
     MAX_CUTS = 12  # Of a step that meets corners.
-    REFINING_PRODUCTS = 60
+    REFINING_PRODUCTS = 60  # Of conjugate gradients, for a matrix that has lost its digits.
     # Without a matrix, a new point costs little more than a sweep, so a step gets little work.
     SPARSE_ROUNDS = 3
     SPARSE_SWEEPS = 5
     SPARSE_PRODUCTS = 15
 
-cdef struct Model:
+cdef struct Subproblem:
+    # The minimisation above, at one point.
     Terms terms
     const double *theta
     const double *gradient
-    double *step
-    double gain
+    double *step  # d, so far,
+    double gain  # and how far it lowers what is minimised.
 
+cdef double SLOW_SWEEP = 0.7  # One that gains this share of the last one's gain is crawling.
+
+# With a matrix. The shares are of the step's whole gain.
+cdef double EXACT_WITHIN = 100  # A step that gains under so many goals may be the last.
+cdef double ROUNDING_SHARE = 1e-12  # A sweep that gains less has found only rounding.
+cdef double ROUGH_REST = 1e-4  # An earlier step may leave this to further sweeps,
+cdef double ROUGH_ROUND = 0.97  # or end at a round that finds this already gained.
+cdef double LEAST_OBSERVED = 1e-3  # Of the expected curvature. BFGS skips a step that met less.
+
+# Without one.
+cdef double SPARSE_REST = 1e-3  # Sweeps are enough once one gains this share of the first,
+cdef double FAST_SWEEP = 0.2  # and at most this share of the last.
+cdef double SPARSE_ROUND = 0.2  # A round that adds a smaller share of the gain is the last.
+cdef double SPARSE_FORCING = 0.01  # The share of r·M⁻¹r that conjugate gradients may leave.
+cdef double FAIR_GAIN = 0.1  # The share of what its slope promises that their step must gain,
+cdef double CUT = 0.4  # or else it is cut to this share.
+
+# Under a small gain, beside the objective, each step should gain far less than the last. One that
+# gains a larger share of that is a sign of trouble.
+cdef double CRAWL_GAIN = 1e-7  # These bring a factorisation forward,
+cdef double CRAWL_SHARE = 0.2
+cdef double STALL_GAIN = 1e3 * CRAWL_GAIN  # and these have a doubtful matrix's steps refined.
+cdef double STALL_SHARE = 0.5
 cdef double LOST_DIGITS = 1e-11  # A relative pivot under which a matrix misjudges some direction.
-cdef double CRAWL = 1e-7  # Under this relative gain, steps should shrink quickly.
+cdef double REFINING_FORCING = 1e-8
 
 
-cdef inline bint is_free(Model *model, Py_ssize_t i) noexcept nogil:
+cdef inline bint is_free(Subproblem *model, Py_ssize_t i) noexcept nogil:
     """Whether a coefficient is away from every corner of the penalty."""
     cdef double theta = model.theta[i], step = model.step[i]
-    return (
-        (step != -theta or model.terms.l1[i] == 0)
-        and model.terms.lower[i] - theta < step < model.terms.upper[i] - theta
-    )
+    if step == -theta and model.terms.l1[i] != 0:
+        return False
+    return model.terms.lower[i] - theta < step < model.terms.upper[i] - theta
 
 
-cdef inline double corner_ahead(Model *model, Py_ssize_t i, double direction) noexcept nogil:
+cdef inline double corner_ahead(Subproblem *model, Py_ssize_t i, double direction) noexcept nogil:
     """The step at which coordinate i, moving this way, meets zero or a bound."""
     cdef double theta = model.theta[i]
     cdef double limit = model.terms.upper[i] if direction > 0 else model.terms.lower[i]
@@ -59,34 +85,43 @@ cdef inline double corner_ahead(Model *model, Py_ssize_t i, double direction) no
 cdef class Proximal(Direction):
     """Under a metric with `Coordinates`. A `Dense` one that is not exact gets BFGS updates."""
 
-    cdef Model model
+    cdef Subproblem model
     cdef ConjugateGradients krylov
-    cdef uint8_t *held
-    cdef double *room
-    cdef bint is_crawling, has_crawled
+    cdef uint8_t *held  # The coefficients that the step so far leaves at a corner.
+    cdef double *room  # Four vectors, which each method names for itself.
+    cdef bint is_crawling  # By the last step's gain: see CRAWL_GAIN.
+    cdef bint has_stalled  # By that of any step since the last fresh start: see STALL_GAIN.
 
     def __init__(self, Penalty penalty not None):
         super().__init__(penalty)
-        self.held, self.krylov = <uint8_t *>self.reserve(self.n), ConjugateGradients(self.n)
+        self.krylov = ConjugateGradients(self.n)
+        self.held = <uint8_t *>self.reserve(self.n)
         self.room = self.vector(4 * self.n)
-        self.model = Model(penalty.terms, NULL, NULL, self.step, 0)
+        self.model = Subproblem(
+            terms=penalty.terms, theta=NULL, gradient=NULL, step=self.step, gain=0
+        )
+
+    cdef bint suits(self, Metric metric) except -1:
+        return self.penalty.suits_coordinate_descent and isinstance(metric, Coordinates)
 
     cdef inline double move(
         self, Coordinates metric, Py_ssize_t i, double slope, double step
     ) noexcept nogil:
         """Sets one coordinate of the step, and returns what that gains."""
-        cdef Model *model = &self.model
+        cdef Subproblem *model = &self.model
         cdef double change = step - self.step[i]
         cdef double gain = -(
             change * (slope + change * metric.diagonal[i] / 2)
             + model.terms.l1[i] * growth(model.theta[i] + self.step[i], change)
         )
-        self.step[i], model.gain = step, model.gain + gain
+        self.step[i] = step
+        model.gain += gain
         metric.move(i, change)
         return gain
 
     cdef double sweep(self, Coordinates metric, bint *support_changed) noexcept nogil:
-        cdef Model *model = &self.model
+        """One round of coordinate descent. Returns what it gains."""
+        cdef Subproblem *model = &self.model
         cdef const Terms *terms = &model.terms
         cdef double gain = 0, curvature, theta, slope, step
         cdef bint was_free
@@ -94,7 +129,7 @@ cdef class Proximal(Direction):
         support_changed[0] = False
         for i in range(self.n):
             curvature, theta = metric.diagonal[i], model.theta[i]
-            if curvature < 0:
+            if curvature < 0:  # The metric says that it should not move.
                 continue
             slope = model.gradient[i] + metric.response(i)
             if self.step[i] == -theta and fabs(slope) <= terms.l1[i]:
@@ -111,18 +146,20 @@ cdef class Proximal(Direction):
 
     cdef int hold_corners(self, Coordinates metric, double *downhill) except -1 nogil:
         """Also gives the other coefficients' slopes, negated."""
-        cdef Model *model = &self.model
+        cdef Subproblem *model = &self.model
+        cdef double l1, pull
         cdef Py_ssize_t i
         for i in range(self.n):
-            self.held[i], downhill[i] = not is_free(model, i), 0
+            self.held[i] = not is_free(model, i)
+            downhill[i] = 0
             if not self.held[i]:
-                downhill[i] = -model.gradient[i] - metric.response(i) - (
-                    model.terms.l1[i] if model.theta[i] + self.step[i] > 0 else -model.terms.l1[i]
-                )
+                l1 = model.terms.l1[i]
+                pull = l1 if model.theta[i] + self.step[i] > 0 else -l1
+                downhill[i] = -model.gradient[i] - metric.response(i) - pull
         return metric.hold(self.held)
 
     cdef int solve_free(self, Coordinates metric, Evaluator evaluator) except -1 nogil:
-        """Minimises over the free coefficients. Returns whether it got there."""
+        """Minimises over the free coefficients. Returns whether it surely got there."""
         self.hold_corners(metric, self.room)
         if metric.factorise(self.is_crawling):
             return self.solve_by_factor(metric)
@@ -151,7 +188,8 @@ cdef class Proximal(Direction):
             add_scaled(position, fraction, direction, count)
             if blocker < 0:
                 break
-            position[blocker], metric.n_free = corners[blocker], -1
+            position[blocker] = corners[blocker]
+            metric.n_free = -1  # Its factor is about to lose a row.
             memcpy(direction, downhill, count * sizeof(double))
             add_scaled(downhill, -fraction, direction, count)
             delete_row(metric.factor, count, count, blocker)
@@ -163,43 +201,49 @@ cdef class Proximal(Direction):
 
     cdef int solve_by_products(self, Coordinates metric, Evaluator evaluator) except -1 nogil:
         """Conjugate gradients, and a search along their projection (Moré and Toraldo, 1991)."""
-        cdef Model *model = &self.model
+        cdef Subproblem *model = &self.model
         cdef Py_ssize_t n = self.n, i
         cdef double *downhill = self.room
         cdef double *direction = self.room + n
         cdef double *change = self.room + 2 * n
         cdef double *product = self.room + 3 * n
-        cdef double room, gain, length = 1
+        cdef double corner, reach, promised, gain, length = 1
         self.krylov.solve(
-            evaluator, metric, model.theta, downhill, 0.01, SPARSE_PRODUCTS, direction
+            evaluator, metric, model.theta, downhill, SPARSE_FORCING, SPARSE_PRODUCTS, direction
         )
         for _ in range(MAX_CUTS):
             for i in range(n):
-                room = corner_ahead(model, i, direction[i]) - self.step[i]
+                reach = corner_ahead(model, i, direction[i]) - self.step[i]
                 change[i] = length * direction[i]
-                change[i] = room if fabs(room) < fabs(change[i]) else change[i]
+                if fabs(reach) < fabs(change[i]):
+                    change[i] = reach
             metric.multiply(evaluator, model.theta, change, product)
-            gain = dot(downhill, change, n) - dot(change, product, n) / 2
-            if gain > 0.1 * dot(downhill, change, n) > 0:
-                for i in range(n):
-                    if change[i]:
-                        room = corner_ahead(model, i, direction[i])
-                        self.step[i] = (
-                            room if change[i] == room - self.step[i] else self.step[i] + change[i]
-                        )
-                        metric.move(i, change[i])
-                model.gain += gain
+            promised = dot(downhill, change, n)
+            gain = promised - dot(change, product, n) / 2
+            if gain > FAIR_GAIN * promised > 0:
                 break
-            length *= 0.4
-        return 0
+            length *= CUT
+        else:
+            return False
+        for i in range(n):
+            if change[i] == 0:
+                continue
+            corner = corner_ahead(model, i, direction[i])
+            if change[i] == corner - self.step[i]:  # It must land there exactly.
+                self.step[i] = corner
+            else:
+                self.step[i] += change[i]
+            metric.move(i, change[i])
+        model.gain += gain
+        return False
 
     cdef int refine(self, Dense metric, Evaluator evaluator) except -1 nogil:
         """Corrects the step by the rows' own products. Returns whether it met a corner."""
-        cdef Model *model = &self.model
+        cdef Subproblem *model = &self.model
         cdef Py_ssize_t n = self.n, blocker = -1, i
         cdef double *downhill = self.room
         cdef double *direction = self.room + n
-        cdef double fraction = 1, reach
+        cdef double fraction = 1, corner = 0, reach
         metric.multiply(evaluator, model.theta, self.step, metric.responses)
         model.gain = -(
             dot(model.gradient, self.step, n) + dot(metric.responses, self.step, n) / 2
@@ -207,60 +251,67 @@ cdef class Proximal(Direction):
         )
         self.hold_corners(metric, downhill)
         self.krylov.solve(
-            evaluator, metric, model.theta, downhill, 1e-8, REFINING_PRODUCTS, direction
+            evaluator, metric, model.theta, downhill, REFINING_FORCING, REFINING_PRODUCTS, direction
         )
         for i in range(n):
             reach = (corner_ahead(model, i, direction[i]) - self.step[i]) / direction[i]
             if direction[i] and reach < fraction:
                 fraction, blocker = max(reach, 0), i
-        reach = corner_ahead(model, blocker, direction[blocker]) if blocker >= 0 else 0
+        if blocker >= 0:
+            corner = corner_ahead(model, blocker, direction[blocker])
         add_scaled(self.step, fraction, direction, n)
         if blocker >= 0:
-            self.step[blocker] = reach
+            self.step[blocker] = corner
         model.gain += fraction * (1 - fraction / 2) * dot(downhill, direction, n)
         return blocker >= 0
 
     cdef int minimise_dense(self, Dense metric, double small_gain) except -1 nogil:
         """Far from the optimum a step need not be exact. Under `small_gain` it is."""
-        cdef Model *model = &self.model
+        cdef Subproblem *model = &self.model
         cdef double gain, previous, before = 0
-        cdef bint support_changed, solved = False
+        cdef bint support_changed, is_solved = False
         cdef Py_ssize_t sweeps
         for _ in range(MAX_ROUNDS):
             previous = INFINITY
-            for sweeps in range(3 + self.n // 16):  # About the cost of a factorisation.
+            for sweeps in range(LEAST_SWEEPS + self.n // COEFFICIENTS_PER_SWEEP):
                 gain = self.sweep(metric, &support_changed)
                 account(10.0 * self.n * self.n)
-                if solved and (not support_changed or gain <= 1e-12 * model.gain) or gain == 0:
+                if gain == 0:
                     return 0
-                solved = False
-                if sweeps and gain * previous <= 1e-4 * model.gain * (previous - gain):
+                if is_solved and (not support_changed or gain <= ROUNDING_SHARE * model.gain):
+                    return 0  # The sweep has confirmed the solve.
+                is_solved = False
+                # If gains go on falling at this rate, gain · previous / (previous - gain) is left.
+                if sweeps > 0 and gain * previous <= ROUGH_REST * model.gain * (previous - gain):
                     if model.gain > small_gain:
                         return 0
                     break
-                if gain > 0.7 * previous and not support_changed:
+                if gain > SLOW_SWEEP * previous and not support_changed:
                     break
                 previous = gain
-            if model.gain > small_gain and before > 0.97 * model.gain:
+            if model.gain > small_gain and before > ROUGH_ROUND * model.gain:
                 return 0
-            before, solved = model.gain, self.solve_free(metric, None)
+            before = model.gain
+            is_solved = self.solve_free(metric, None)
         return 0
 
     cdef int minimise_sparse(self, Coordinates metric, Evaluator evaluator) except -1 nogil:
         cdef double gain, previous, before, first = -1
         cdef bint support_changed
         for _ in range(SPARSE_ROUNDS):
-            before, previous = self.model.gain, INFINITY
+            before = self.model.gain
+            previous = INFINITY
             for _ in range(SPARSE_SWEEPS):
                 gain = self.sweep(metric, &support_changed)
-                first = gain if first < 0 else first
-                if gain <= 1e-3 * first and gain < 0.2 * previous:
+                if first < 0:
+                    first = gain
+                if gain <= SPARSE_REST * first and gain < FAST_SWEEP * previous:
                     return 0
-                if gain > 0.7 * previous:
+                if gain > SLOW_SWEEP * previous:
                     break
                 previous = gain
             self.solve_free(metric, evaluator)
-            if self.model.gain - before <= 0.2 * self.model.gain:
+            if self.model.gain - before <= SPARSE_ROUND * self.model.gain:
                 break
         return 0
 
@@ -273,30 +324,41 @@ cdef class Proximal(Direction):
             change[i] = at.point.gradient[i] - at.previous.gradient[i]
         cdef double expected = at.length * dot(predicted, self.step, n)
         cdef double observed = at.length * dot(change, self.step, n)
-        for i in range(n if observed > 1e-3 * expected > 0 else 0):
+        if not observed > LEAST_OBSERVED * expected > 0:
+            return
+        for i in range(n):
             add_scaled(metric.matrix + i * n, change[i] / observed, change, n)
             add_scaled(metric.matrix + i * n, -predicted[i] / expected, predicted, n)
-            metric.n_free = -1
+        metric.n_free = -1  # Its factor is out of date.
+
+    cdef void watch_gain(self, Position at) noexcept nogil:
+        """Compares this step's gain with the last one's, which is still the `estimate`."""
+        cdef double gain = self.model.gain, value = at.point.value
+        if at.previous == NULL:
+            self.is_crawling = self.has_stalled = False
+            return
+        self.is_crawling = CRAWL_SHARE * self.estimate < gain < CRAWL_GAIN * value
+        if STALL_SHARE * self.estimate < gain < STALL_GAIN * value:
+            self.has_stalled = True
 
     cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
-        cdef Model *model = &self.model
+        cdef Subproblem *model = &self.model
         if at.previous and not metric.is_exact and not metric.follows:
             self.update_bfgs(at, <Dense>metric)
         (<Coordinates>metric).open_step(at.point)
-        model.theta, model.gradient, model.gain = at.point.theta, at.point.gradient, 0
+        model.theta = at.point.theta
+        model.gradient = at.point.gradient
+        model.gain = 0
         memset(self.step, 0, self.n * sizeof(double))
         if metric.follows:
             self.minimise_sparse(<Coordinates>metric, evaluator)
         else:
-            self.minimise_dense(<Dense>metric, 100 * at.goal)
-            if self.has_crawled and metric.is_exact and metric.smallest_pivot < LOST_DIGITS:
+            self.minimise_dense(<Dense>metric, EXACT_WITHIN * at.goal)
+            if self.has_stalled and metric.is_exact and metric.smallest_pivot < LOST_DIGITS:
                 for _ in range(MAX_CUTS):
                     if not self.refine(<Dense>metric, evaluator):
                         break
         self.penalty.shift_classes(model.theta, self.step)
-        self.is_crawling = at.previous and 0.2 * self.estimate < model.gain < CRAWL * at.point.value
-        self.has_crawled = at.previous and (
-            self.has_crawled or 0.5 * self.estimate < model.gain < 1e3 * CRAWL * at.point.value
-        )
+        self.watch_gain(at)
         self.estimate = fabs(model.gain)
         return 0

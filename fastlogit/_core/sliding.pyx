@@ -11,6 +11,7 @@ from .penalty cimport Penalty, is_pinned
 
 cdef double DAMPING = 1e-4  # Of the diagonal. More columns may be free than the rows determine.
 cdef double MOST_CHANGED = 0.15  # With a larger share, a new factor is cheaper than updates.
+cdef double LEAST_CURVATURE = 1e-290  # The inverse of a smaller one could overflow.
 
 
 cdef class Sliding(Scaled):
@@ -20,22 +21,29 @@ cdef class Sliding(Scaled):
     """
 
     cdef Dense whole
-    cdef Py_ssize_t n, count, dead
+    cdef Py_ssize_t n  # The coefficients.
+    cdef Py_ssize_t count  # The factor's rows,
+    cdef Py_ssize_t dead  # and how many of those are zero.
     cdef Py_ssize_t *members  # The coefficient behind each row, or -1.
     cdef Py_ssize_t *rows  # The other way round.
-    cdef double *factor
-    cdef double *packed
+    cdef double *factor  # With room for n rows, each of n numbers.
+    cdef double *packed  # A vector in the order of its rows.
     cdef double scale  # The curvature now, over that of `whole`.
 
     def __init__(self, Dense whole not None):
         if whole.penalty.is_smooth or whole.size != whole.penalty.n_params:
             raise ValueError("It needs the Hessian of all of a lasso's coefficients.")
         cdef Py_ssize_t n = whole.size, i
-        self.whole, self.n, self.factor, self.packed = whole, n, whole.factor, whole.packed
+        self.whole = whole
+        self.n = n
+        self.factor = whole.factor
+        self.packed = whole.packed
         self.members = <Py_ssize_t *>self.reserve(2 * n * sizeof(Py_ssize_t))
-        self.rows, self.inverses = self.members + n, self.vector(n)
+        self.rows = self.members + n
+        self.inverses = self.vector(n)
         for i in range(n):
-            self.rows[i], whole.matrix[i * n + i] = -1, whole.matrix[i * n + i] * (1 + DAMPING)
+            self.rows[i] = -1
+            whole.matrix[i * n + i] *= 1 + DAMPING
         self.serve(whole.penalty, 1)
 
     def serve(self, Penalty penalty not None, double scale):
@@ -43,12 +51,14 @@ cdef class Sliding(Scaled):
             raise ValueError("The penalty has other coefficients.")
         cdef Py_ssize_t i
         cdef double curvature
-        self.penalty, self.scale, self.smallest_pivot = penalty, scale, 1
+        self.penalty = penalty
+        self.scale = scale
+        self.smallest_pivot = 1
         for i in range(self.n):
             curvature = scale * self.whole.matrix[i * self.n + i]
-            self.inverses[i] = (
-                1 / curvature if curvature > 1e-290 and not is_pinned(&penalty.terms, i) else 0
-            )
+            self.inverses[i] = 0
+            if curvature > LEAST_CURVATURE and not is_pinned(&penalty.terms, i):
+                self.inverses[i] = 1 / curvature
         return self
 
     cdef int hold(self, const uint8_t *held) except -1 nogil:
@@ -56,14 +66,15 @@ cdef class Sliding(Scaled):
         for i in range(self.n):
             entering += self.rows[i] < 0 and self.is_free(held, i)
             leaving += self.rows[i] >= 0 and not self.is_free(held, i)
-        if self.count + entering > self.n or (
-            entering + leaving + self.dead / 2 > MOST_CHANGED * self.count
-        ):
+        cdef Py_ssize_t changes = entering + leaving + self.dead // 2  # Zero rows slow each solve.
+        if self.count + entering > self.n or changes > MOST_CHANGED * self.count:
             return self.renew(held)
         for i in range(self.n):
             if self.rows[i] >= 0 and not self.is_free(held, i):
                 delete_row(self.factor, self.n, self.count, self.rows[i])
-                self.members[self.rows[i]], self.rows[i], self.dead = -1, -1, self.dead + 1
+                self.members[self.rows[i]] = -1
+                self.rows[i] = -1
+                self.dead += 1
         for i in range(self.n):
             if self.rows[i] < 0 and self.is_free(held, i):
                 self.append(i)
@@ -77,8 +88,11 @@ cdef class Sliding(Scaled):
         cdef double *factor = self.factor
         cdef const double *matrix = self.whole.matrix
         for i in range(self.n):
-            self.rows[i], self.members[count] = count if self.is_free(held, i) else -1, i
-            count += self.rows[i] >= 0
+            self.rows[i] = -1
+            if self.is_free(held, i):
+                self.rows[i] = count
+                self.members[count] = i
+                count += 1
         for i in range(count):
             memset(factor + i * count, 0, i * sizeof(double))
             for j in range(i, count):
@@ -98,7 +112,9 @@ cdef class Sliding(Scaled):
             self.factor[row * self.n + count] = self.packed[row]
         cdef double pivot = line[i] - dot(self.packed, self.packed, count)
         self.factor[count * self.n + count] = 1 / sqrt(max(pivot, DAMPING * line[i]))
-        self.members[count], self.rows[i], self.count = i, count, count + 1
+        self.members[count] = i
+        self.rows[i] = count
+        self.count += 1
 
     cdef inline void pack(self, const double *vector) noexcept nogil:
         cdef Py_ssize_t row

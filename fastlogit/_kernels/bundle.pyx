@@ -68,9 +68,11 @@ cdef class Bundle(Buffers):
     def __init__(self, Storage by_rows not None, Storage by_columns not None):
         for own, other in ((by_rows, by_columns), (by_columns, by_rows)):
             starts, indices, _, columns = own.sparse
-            if columns != other.n_rows or starts.itemsize != 8 or indices.itemsize != 4 or (
-                len(indices) < starts[own.n_rows] + FL_BUNDLE_LOOKAHEAD
-            ):
+            has_types = starts.itemsize == 8 and indices.itemsize == 4
+            has_room = columns == other.n_rows and (
+                len(indices) >= starts[own.n_rows] + FL_BUNDLE_LOOKAHEAD
+            )
+            if not (has_types and has_room):
                 raise ValueError("X must come from bundle_storage, by rows and by columns.")
         self.by_rows, self.by_columns = by_rows, by_columns
         self.coefficients = self.lines(by_columns.n_rows)
@@ -114,14 +116,15 @@ cdef class Bundle(Buffers):
         self, const fl_primitives *ops, const double **theta, Py_ssize_t count
     ) noexcept nogil:
         cdef Py_ssize_t size = self.by_columns.matrix.rows, width = LINE // ops.item_size
-        cdef Py_ssize_t first, length, i
+        cdef Py_ssize_t first = 0, length, i
         memset(self.tile, 0, LINE * BLOCK)
-        for first from 0 <= first < size by BLOCK:
+        while first < size:
             length = min(BLOCK, size - first)
             for i in range(count):
                 load_doubles(ops, theta[i] + first, 1, length, 0, 1,
                              self.tile + i * BLOCK * ops.item_size, 0)
             turn(ops, self.tile, width, length, BLOCK, self.coefficients + first * LINE, width)
+            first += length
 
     cdef int link(
         self, const fl_primitives *ops, const Response *y, Py_ssize_t count, bint wants_curvature,
@@ -167,9 +170,9 @@ cdef class Bundle(Buffers):
     ) noexcept nogil:
         cdef const fl_sparse *columns = &self.by_columns.matrix.sparse
         cdef Py_ssize_t size = self.by_columns.matrix.rows, item = ops.item_size
-        cdef Py_ssize_t first, length, i
+        cdef Py_ssize_t first = 0, length, i
         cdef fl_source run
-        for first from 0 <= first < size by BLOCK:
+        while first < size:
             length = min(BLOCK, size - first)
             ops.bundle_product(columns, first, length, squared, factors, self.block)
             turn(ops, self.block, length, LINE // item, LINE // item, self.tile, BLOCK)
@@ -177,3 +180,4 @@ cdef class Bundle(Buffers):
                 if out[i]:
                     run = fl_source(self.tile + i * BLOCK * item, ops.type, 0, 1, length, 0, item)
                     primitives(False).convert(&run, NULL, NULL, False, out[i] + first, 0)
+            first += length

@@ -22,7 +22,8 @@ cdef enum:
     LINE = 16  # Numbers in a cache line.
     AHEAD = 2  # Rows between a prefetch and its use.
     MOST_FETCHED = 128  # Entries of a row. The processor's own prefetcher finds the rest.
-    MOST_REVISITS = 30
+    FETCH_STRIDE = 8  # Entries in a cache line, if they are of 8 bytes.
+    MOST_REVISITS = 30  # Of the busy rows, in one epoch.
 
 cdef float BOLDNESS = 0.7  # Of a row's own curvature. Other rows undo a part of its step.
 # The square of the intercept's column is this share of a row's, plus this share of l2 / weight.
@@ -63,12 +64,16 @@ cdef class DualAscent:
     cdef Py_ssize_t n_scores
     cdef double l2
     cdef float constant  # The square of the intercept's column.
-    cdef uint64_t state
-    cdef readonly Py_ssize_t n_steps
-    cdef readonly object chances
-    cdef float[:, ::1] coef, q, lines  # lines: the intercepts, their centre, scores, a change.
-    cdef float[::1] norms, moves
-    cdef int32_t[::1] order, busy
+    cdef uint64_t state  # Of the generator that shuffles the rows.
+    cdef readonly Py_ssize_t n_steps  # Rows that have been visited.
+    cdef readonly object chances  # q, as an array.
+    cdef float[:, ::1] q  # (rows, scores)
+    cdef float[:, ::1] coef  # (columns, padded scores)
+    cdef float[:, ::1] lines  # The intercepts, their centre, a row's scores, and its change.
+    cdef float[::1] norms  # ‖x‖² of each row,
+    cdef float[::1] moves  # and l2 ‖step‖² / 2 of its last step.
+    cdef int32_t[::1] order  # All the rows,
+    cdef int32_t[::1] busy  # and those to revisit.
 
     def __init__(self, Rows rows not None, double l2, intercepts):
         n, columns, k = rows.design.matrix.rows, rows.design.matrix.columns, rows.n_scores
@@ -77,7 +82,8 @@ cdef class DualAscent:
         self.rows, self.x, self.ops = rows, &rows.design.matrix.sparse, primitives(True)
         self.n_scores, self.l2 = k, l2
         room = np.zeros(columns * FL_FLOAT32_STRIDE(k) + LINE, np.float32)
-        self.coef = room[-room.ctypes.data // 4 % LINE :][: len(room) - LINE].reshape(columns, -1)
+        skipped = -room.ctypes.data // 4 % LINE  # So that they start on a cache line.
+        self.coef = room[skipped : skipped + len(room) - LINE].reshape(columns, -1)
         self.lines = lines = np.zeros((4, k), np.float32)
         lines[:2] = 0 if intercepts is None else intercepts
         self.q = self.chances = (
@@ -145,14 +151,16 @@ cdef class DualAscent:
 
     cdef inline void fetch(self, Py_ssize_t row, Py_ssize_t later) noexcept nogil:
         cdef const fl_sparse *x = self.x
-        cdef Py_ssize_t first = row_start(x, row), entry
+        cdef Py_ssize_t entry = row_start(x, row)
+        cdef Py_ssize_t stop = min(row_start(x, row + 1) + FETCH_STRIDE, entry + MOST_FETCHED)
         prefetch(<const char *>x.starts + (later << (2 + x.wide_starts)))
         prefetch(&self.q[row, 0])
         prefetch(&self.q[row, self.n_scores - 1])
         prefetch(&self.norms[row])
-        for entry from first <= entry < min(row_start(x, row + 1) + 8, first + MOST_FETCHED) by 8:
+        while entry < stop:
             prefetch(<const char *>x.indices + (entry << (2 + x.wide_indices)))
             prefetch(<const char *>x.values + (entry << (2 + x.wide_values)))
+            entry += FETCH_STRIDE
 
     cdef inline float step(self, Py_ssize_t row) noexcept nogil:
         cdef Py_ssize_t n = self.n_scores, k

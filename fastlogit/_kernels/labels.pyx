@@ -10,6 +10,13 @@ from .memory cimport buffer_of
 
 cnp.import_array()
 
+cdef enum:
+    LARGEST_SMALL = 65535  # Labels up to this are counted in a table, with no hashing.
+    FIRST_BITS = 12  # A hash table has 2 ** bits slots: so many at first,
+    MORE_BITS = 4  # and so many more each time that it is half full.
+
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴ / φ, whose products mix every bit into the top.
+
 ctypedef fused label:
     cnp.int8_t
     cnp.uint8_t
@@ -25,7 +32,7 @@ cdef int32_t copy_small(const label *y, Py_ssize_t n, int32_t *out, int64_t *tot
     cdef int64_t seen = 0, whole, running = 0
     for i in range(n):
         if label is float or label is double:
-            whole = <int32_t>y[i] if 0 <= y[i] <= 65535 else -1
+            whole = <int32_t>y[i] if 0 <= y[i] <= LARGEST_SMALL else -1
             whole = whole if whole == y[i] else -1
         else:
             whole = y[i]
@@ -33,7 +40,7 @@ cdef int32_t copy_small(const label *y, Py_ssize_t n, int32_t *out, int64_t *tot
         running += whole
         out[i] = <int32_t>whole
     total[0] = running
-    return seen if 0 <= seen < 65536 else -1
+    return seen if 0 <= seen <= LARGEST_SMALL else -1
 
 
 def copy_indices(cnp.ndarray y not None):
@@ -60,7 +67,9 @@ def copy_indices(cnp.ndarray y not None):
         seen = copy_small(<double *>data, n, out, &total)
     elif kind == c"f" and size == 4:
         seen = copy_small(<float *>data, n, out, &total)
-    return labels, -1 if kind == c"b" and seen > 1 else seen, total
+    if kind == c"b" and seen > 1:  # Any nonzero byte is True, so these are not indices.
+        seen = -1
+    return labels, seen, total
 
 
 def encode_small_integers(cnp.ndarray y not None):
@@ -88,13 +97,13 @@ cdef inline uint64_t hash_of(const char *item, Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t i = 0
     while i + 8 <= size:
         memcpy(&word, item + i, 8)
-        value = (value ^ value >> 32 ^ word) * <uint64_t>0x9E3779B97F4A7C15
+        value = (value ^ value >> 32 ^ word) * GOLDEN
         i += 8
     word = 0
     while i < size:
         word = word << 8 | <unsigned char>item[i]
         i += 1
-    return (value ^ value >> 32 ^ word) * <uint64_t>0x9E3779B97F4A7C15
+    return (value ^ value >> 32 ^ word) * GOLDEN
 
 
 def group_equal(cnp.ndarray y not None):
@@ -103,7 +112,8 @@ def group_equal(cnp.ndarray y not None):
     Objects are grouped by equality, and anything else by its bytes.
     """
     y = np.ascontiguousarray(y).ravel()
-    cdef Py_ssize_t n = len(y), size = y.descr.itemsize, count = 0, i = 0, slot, bits = 8
+    cdef Py_ssize_t n = len(y), size = y.descr.itemsize, count = 0, i = 0, slot
+    cdef Py_ssize_t bits = FIRST_BITS
     groups, firsts = np.empty(n, np.int32), np.empty(n, np.intp)
     cdef int32_t *group = <int32_t *>cnp.PyArray_DATA(groups)
     cdef cnp.npy_intp *first = <cnp.npy_intp *>cnp.PyArray_DATA(firsts)
@@ -118,7 +128,7 @@ def group_equal(cnp.ndarray y not None):
                 count += 1
             i += 1
     while i < n:  # Open addressing. A table that fills up is replaced by a much larger one.
-        bits, count, i = bits + 4, 0, 0
+        count = i = 0
         table = np.full(<Py_ssize_t>1 << bits, -1, np.int32)
         slots = <int32_t *>cnp.PyArray_DATA(table)
         while i < n and count >> (bits - 1) == 0:
@@ -132,6 +142,7 @@ def group_equal(cnp.ndarray y not None):
                 count += 1
             group[i] = slots[slot]
             i += 1
+        bits += MORE_BITS
     return firsts[:count].copy(), groups
 
 

@@ -19,8 +19,14 @@ cdef enum:
     PANEL = 24  # Rows that are finished one by one.
     BAND = 8 * PANEL  # Rows that share one sweep over all those above them.
     DEPTH = 256  # Of those above, as many as stay in cache.
+    FEWEST_BANDS = 12  # A smaller matrix stays in cache without them.
+    STRIP = 16  # Rows that are transposed at a time, to stay in cache.
+    FREE_LOOKS = 64  # At the rounding of small pivots. Each costs a solve.
 
 cdef double ROUNDING = 2e-15  # The relative error of a Gram matrix's entries.
+cdef double SMALL_PIVOT = 1e-6  # Of its diagonal. A smaller one gets a look at its rounding,
+cdef double NEAR_WORST = 100  # but after the free looks, only within so many times the worst seen.
+cdef double RAISED_PIVOT = 4  # A dependent row that is kept gets so many times its rounding.
 
 
 cdef double dot(const double *a, const double *b, Py_ssize_t n) noexcept nogil:
@@ -67,6 +73,10 @@ cdef void eliminate(
         first += depth
 
 
+cdef inline Py_ssize_t count_panels(Py_ssize_t n) noexcept nogil:
+    return (n + PANEL - 1) // PANEL
+
+
 cdef double factorise(
     double *A, Py_ssize_t n, bint dropping, const double *floors
 ) except -1 nogil:
@@ -81,32 +91,37 @@ cdef double factorise(
     cdef double *diagonal
     cdef double *left
     cdef double *row
-    cdef double inverse, rounding, smallest = 1, worst = 0
-    cdef Py_ssize_t band = BAND if n > 12 * BAND else PANEL, examined = 0, first, i, j
+    cdef double inverse, rounding, suspect, smallest = 1, worst = 0
+    cdef Py_ssize_t band = BAND if n > FEWEST_BANDS * BAND else PANEL
+    cdef Py_ssize_t examined = 0, panel, first, i, j
     open_scratch(&scratch)
     try:
         diagonal = allocate_doubles(&scratch, 2 * n + min(n, band) * min(n, DEPTH))
         left = diagonal + n
         for j in range(n):
             diagonal[j] = A[j * n + j]
-        for first from 0 <= first < n by PANEL:
+        for panel in range(count_panels(n)):
+            first = panel * PANEL
             if first % band == 0:
                 eliminate(A, n, 0, first, min(band, n - first), left)
             eliminate(A, n, first - first % band, first, min(PANEL, n - first), left)
             for j in range(first, min(first + PANEL, n)):
                 eliminate(A, n, first, j, 1, left)
                 row, rounding = A + j * n, ROUNDING * diagonal[j]
-                # Each look costs a solve, so after many their worst sets the pivots worth one.
-                if row[j] < (1e-6 if examined < 64 else min(1e-6, 100 * worst)) * diagonal[j]:
+                suspect = SMALL_PIVOT
+                if examined >= FREE_LOOKS:
+                    suspect = min(SMALL_PIVOT, NEAR_WORST * worst)
+                if row[j] < suspect * diagonal[j]:
                     rounding = rounding_of_pivot(A, n, j, diagonal, left)
-                    worst, examined = max(worst, rounding / diagonal[j]), examined + 1
+                    worst = max(worst, rounding / diagonal[j])
+                    examined += 1
                     account(4.0 * j * j)
                 if not row[j] > (max(rounding, floors[j]) if floors else rounding):
                     smallest = 0
                     memset(row + j, 0, (n - j) * sizeof(double))
                     if dropping or not rounding > 0:
                         continue
-                    row[j] = 4 * rounding
+                    row[j] = RAISED_PIVOT * rounding
                 smallest = min(smallest, row[j] / diagonal[j])
                 inverse = row[j] = 1 / sqrt(row[j])
                 for i in range(j + 1, n):
@@ -166,9 +181,10 @@ cdef void solve_lines(
 ) noexcept nogil:
     """`solve` for `count` lines, in one sweep of U each way. `part` is (count, PANEL)."""
     cdef const fl_primitives *ops = primitives(False)
-    cdef Py_ssize_t first, height, rest, i, k
+    cdef Py_ssize_t panel, first, height, rest, i, k
     cdef fl_matrix beside
-    for first from 0 <= first < n by PANEL:
+    for panel in range(count_panels(n)):
+        first = panel * PANEL
         height, rest = min(PANEL, n - first), min(first + PANEL, n)
         for k in range(count):
             substitute(U + first * (n + 1), n, height, x + k * n + first)
@@ -176,7 +192,8 @@ cdef void solve_lines(
                 part[k * PANEL + i] = -x[k * n + first + i]
         beside = matrix_of(U + first * n + rest, height, n - rest, n)
         ops.combine(count, part, PANEL, &beside, fl_sum(x + rest, n, True))
-    for first from (n - 1) // PANEL * PANEL >= first >= 0 by PANEL:
+    for panel in reversed(range(count_panels(n))):
+        first = panel * PANEL
         height, rest = min(PANEL, n - first), min(first + PANEL, n)
         beside = matrix_of(U + first * n + rest, height, n - rest, n)
         memset(part, 0, count * PANEL * sizeof(double))
@@ -283,11 +300,13 @@ def unfold_pairs(cnp.ndarray pairs not None, Py_ssize_t n_scores):
         for k in range(n_scores):
             for other in range(k, n_scores):
                 block, twin = out + (k * n + other) * size, out + (other * n + k) * size
-                for strip from 0 <= strip < size by 16:  # In strips, to stay in cache.
+                strip = 0
+                while strip < size:
                     for j in range(strip, size):
-                        for i in range(strip, min(strip + 16, j + 1)):
+                        for i in range(strip, min(strip + STRIP, j + 1)):
                             block[i * n + j] = block[j * n + i] = triangle[i * size + j]
                             twin[i * n + j] = twin[j * n + i] = triangle[i * size + j]
+                    strip += STRIP
                 triangle += size * size
     return matrix
 

@@ -64,14 +64,16 @@ cdef void load_response(Reader *reader, const Response *y, fl_block *block) noex
     block.rows = reader.rows
     if y.labels:
         load_labels(reader, y.labels, targets)
-    for k in range(0 if y.labels else y.n_scores):
-        load_rows(reader, y.shares + k, y.n_scores, line_at(reader, targets, k))
+    else:
+        for k in range(y.n_scores):
+            load_rows(reader, y.shares + k, y.n_scores, line_at(reader, targets, k))
 
 
 cdef void record_importance(
     Reader *reader, const real *norms, const real *curvature, Py_ssize_t n_scores,
     const Survey *survey,
 ) noexcept nogil:
+    cdef real most = 1e20  # So that sums of these stay finite in float32.
     cdef float *importance
     cdef Py_ssize_t r, k
     for r in range(reader.rows):
@@ -80,7 +82,7 @@ cdef void record_importance(
         importance = survey.importance + k * survey.by_class * reader.X.rows
         for r in range(reader.rows):
             importance[row_at(reader, r)] += <float>min(
-                <real>1e20, norms[r] * curvature[k * reader.ld + r]
+                most, norms[r] * curvature[k * reader.ld + r]
             )
 
 
@@ -106,7 +108,9 @@ cdef void write_meat(Pass *work, Py_ssize_t k, Py_ssize_t other) noexcept nogil:
     cdef Py_ssize_t r
     for r in range(padded(block.rows)):
         out[r] = first[r] * second[r]
-    for r in range(block.rows if work.meat == BY_CASE else 0):
+    if work.meat != BY_CASE:
+        return
+    for r in range(block.rows):
         out[r] /= weights[r] if weights[r] else 1
         if block.has_shares and weights[r] > 1:  # The trials of a row also differ among themselves.
             out[r] += weights[r] * shares[k * block.ld + r] * (

@@ -18,6 +18,7 @@ cdef extern from * nogil:
     void advise_huge_pages(uintptr_t, size_t)
 
 cdef enum:
+    CACHE_LINE = 64  # Bytes.
     PAGE = 4096
     HUGE = 4 << 20  # Bytes from which huge pages save more faults than they waste memory.
 
@@ -31,7 +32,7 @@ cdef void *reserve(Scratch *scratch, Py_ssize_t size) except NULL nogil:
     """Uninitialised memory that starts on a cache line."""
     cdef void *memory = NULL
     if size >= 0 and scratch.count < MAX_ALLOCATIONS:
-        memory = malloc(size + 64)
+        memory = malloc(size + CACHE_LINE)
     if memory == NULL:
         with gil:
             raise MemoryError(f"Could not allocate {size / 1e9:.1f} GB of working memory.")
@@ -39,7 +40,7 @@ cdef void *reserve(Scratch *scratch, Py_ssize_t size) except NULL nogil:
     scratch.count += 1
     if size >= HUGE:
         advise_huge_pages((<uintptr_t>memory // PAGE + 1) * PAGE, size - PAGE)
-    return <void *>((<uintptr_t>memory + 63) // 64 * 64)
+    return <void *>((<uintptr_t>memory + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE)
 
 
 cdef void *buffer_of(object array, int type_number, Py_ssize_t size) except? NULL:

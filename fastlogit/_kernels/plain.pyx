@@ -35,13 +35,16 @@ def read_plain(X, y, coef, intercept):
     cdef Py_ssize_t n = cnp.PyArray_DIM(X, 0), p = cnp.PyArray_DIM(X, 1), j, k
     cdef Py_ssize_t n_scores = cnp.PyArray_DIM(coef, 0) if last else 1
     cdef bint is_shared = isinstance(intercept, float)
-    if not (
-        n_scores and cnp.PyArray_DIM(coef, last) == p and cnp.PyArray_DIM(y, 0) == n
-        and (is_shared or is_floats(intercept, 1) and cnp.PyArray_DIM(intercept, 0) == n_scores)
-    ):
+    if n_scores == 0 or cnp.PyArray_DIM(coef, last) != p or cnp.PyArray_DIM(y, 0) != n:
         return None
+    if not is_shared:
+        if not (is_floats(intercept, 1) and cnp.PyArray_DIM(intercept, 0) == n_scores):
+            return None
+    cdef Py_ssize_t n_classes = max(n_scores, 2)
     labels, bits, _ = copy_indices(y)
-    if bits < 0 or bits >= max(n_scores, 2) and labels.max() >= max(n_scores, 2):
+    if bits < 0:
+        return None
+    if bits >= n_classes and labels.max() >= n_classes:  # No label exceeds `bits`.
         return None
 
     cdef cnp.npy_intp[2] shape = [1 + p, n_scores]

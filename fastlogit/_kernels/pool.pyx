@@ -70,6 +70,11 @@ cdef extern from * nogil:
 cdef double LINGER = 5e-4  # Seconds, which outlast the work between two passes.
 cdef double FLOPS_BETWEEN_CHECKS = 1e9  # A fraction of a second.
 cdef double MOST_PARTIAL_SUMS = 8e6  # Numbers that the shards of one job may hold.
+cdef double LONGEST_SPIN = 10 * LINGER  # A caller that has waited longer for its helpers naps,
+cdef double NAPS_BETWEEN_CHECKS = 100  # and looks for Ctrl-C after so many.
+cdef double SHARD_TIME = 4000  # Nanoseconds. Work of k² times this is worth k shards.
+cdef double RESULT_MARGIN = 6  # More than two shards must each outlast their results so many times.
+cdef double PYTHON_HANDOVER = 8  # A task in Python takes so many times as long to hand over.
 
 ctypedef int (*UncheckedTask)(void *, Py_ssize_t) noexcept nogil
 
@@ -204,7 +209,7 @@ cdef int check_while_waiting(void *unused, Py_ssize_t index) except -1 nogil:
     with gil:  # A worker may be waiting for it, so it is let go even if the caller holds it.
         with nogil:
             nap()
-    return account(FLOPS_BETWEEN_CHECKS / 100)
+    return account(FLOPS_BETWEEN_CHECKS / NAPS_BETWEEN_CHECKS)
 
 
 cdef int share_out(Task task, void *argument, Py_ssize_t count, int threads) except -1 nogil:
@@ -214,7 +219,11 @@ cdef int share_out(Task task, void *argument, Py_ssize_t count, int threads) exc
     cdef int number, asked
     cdef double start, until
     memset(&job, 0, sizeof(Job))
-    job.task, job.argument, job.count, job.next, job.seats = task, argument, count, 1, threads - 1
+    job.task = task
+    job.argument = argument
+    job.count = count
+    job.next = 1
+    job.seats = threads - 1
     job.root = <Job *>current_job if current_job else &job
     if threads < 2 or count < 2:
         for number in range(count):
@@ -227,14 +236,15 @@ cdef int share_out(Task task, void *argument, Py_ssize_t count, int threads) exc
             break
         if swap_if(&workers[number].post, <intptr_t>&job, IDLE):
             add_shared(&job.helpers, -1)
-    until = now() + 10 * LINGER
+    until = now() + LONGEST_SPIN
     while read_shared(&job.helpers):
         if now() < until:
             let_others_run()
         elif (<UncheckedTask><void *>check_while_waiting)(NULL, 0) < 0:
             keep_error(&job)
     add_shared(&job.root.seats, asked)
-    shared_seconds += now() - start if job.root == &job else 0
+    if job.root == &job:
+        shared_seconds += now() - start
     return raise_error(&job) if job.has_failed else 0
 
 
@@ -255,8 +265,9 @@ cpdef Py_ssize_t count_shards(double nanoseconds, double result_size) noexcept n
     """
     # Each result must be cleared and added, so only the second may take much time for that.
     cdef double affordable = nanoseconds / (2 * result_size + 1)
-    affordable = max(min(affordable, 2), min(affordable / 6, MOST_PARTIAL_SUMS / (result_size + 1)))
-    cdef double worthwhile = min(sqrt(nanoseconds / 4000), affordable, <double>MAX_THREADS)
+    cdef double beyond_two = min(affordable / RESULT_MARGIN, MOST_PARTIAL_SUMS / (result_size + 1))
+    affordable = max(min(affordable, 2), beyond_two)
+    cdef double worthwhile = min(sqrt(nanoseconds / SHARD_TIME), affordable, <double>MAX_THREADS)
     cdef Py_ssize_t shards = 1
     while 2 * shards <= worthwhile:
         shards *= 2
@@ -288,7 +299,8 @@ cdef double over_slices(
 
 def shard_rows(rows, nanoseconds, result_size=0, align=16):
     """Row ranges for `map_reduce`, whose tasks take longer to hand over than compiled ones."""
-    shards = max(1, min(count_shards(nanoseconds / 8, result_size / 8), rows // align // 2))
+    worthwhile = count_shards(nanoseconds / PYTHON_HANDOVER, result_size / PYTHON_HANDOVER)
+    shards = max(1, min(worthwhile, rows // align // 2))
     return list(pairwise([*[rows * i // shards // align * align for i in range(shards)], rows]))
 
 
@@ -313,7 +325,8 @@ def map_reduce(function, items, threads, combine=operator.iadd):
         with lock:
             while combined in waiting:
                 result = waiting.pop(combined)
-                total, combined = combine(total, result) if combined else result, combined + 1
+                total = combine(total, result) if combined else result
+                combined += 1
 
     cdef void *task = <void *>run
     with nogil:

@@ -96,9 +96,11 @@ cdef int add_slice(void *argument, Py_ssize_t part) except -1 nogil:
     cdef Py_ssize_t first, stop, shard
     cdef int k
     for k in range(N_ARRAYS):
+        if arrays_of(r.sums)[k] == NULL:
+            continue
         first = array_size(r, k) * part // r.slices
         stop = array_size(r, k) * (part + 1) // r.slices
-        for shard in range(1, r.shards if arrays_of(r.sums)[k] else 0):
+        for shard in range(1, r.shards):
             add_scaled(arrays_of(r.sums)[k] + first, 1, arrays_of(&r.sums[shard])[k] + first,
                        stop - first)
     return 0
@@ -139,13 +141,16 @@ cdef int add_rounded_slice(void *argument, Py_ssize_t part) except -1 nogil:
     cdef int a
     for a in range(N_ARRAYS - 2):
         out = arrays_of(r.totals)[a]
-        if out and not part:
+        if out == NULL:
+            continue
+        if part == 0:
             memset(out, 0, head * sizeof(double))
             for shard in range(r.shards):
                 add_scaled(out, 1, arrays_of(&r.sums[shard])[a], head)
-        for first from columns * part // r.slices <= first < (stop if out else 0) by run:
-            n, total = min(run, stop - first), <float *>(arrays_of(r.sums)[a] + start)
-            total += first * stride
+        first = columns * part // r.slices
+        while first < stop:
+            n = min(run, stop - first)
+            total = <float *>(arrays_of(r.sums)[a] + start) + first * stride
             for shard in range(1, r.shards):
                 primitives(True).add_scaled(
                     total, 1, <float *>(arrays_of(&r.sums[shard])[a] + start) + first * stride,
@@ -154,10 +159,11 @@ cdef int add_rounded_slice(void *argument, Py_ssize_t part) except -1 nogil:
             if lines == stride:
                 for k in range(n * lines):
                     out[head + first * lines + k] = total[k]
-                continue
-            for j in range(n):
-                for k in range(lines):
-                    out[head + (first + j) * lines + k] = total[j * stride + k]
+            else:
+                for j in range(n):
+                    for k in range(lines):
+                        out[head + (first + j) * lines + k] = total[j * stride + k]
+            first += n
     return 0
 
 
@@ -211,7 +217,9 @@ cdef int read_rows(Reading *r, Query query, Sums *sums) except -1 nogil:
     free, r.slices = r.partial, count_shards(size * r.shards, 0)
     for shard in range(r.shards):
         each[shard] = sums[0]
-        for k in range(N_ARRAYS if shard or r.is_rounded else 0):
+        if shard == 0 and not r.is_rounded:  # It adds straight to the caller's arrays.
+            continue
+        for k in range(N_ARRAYS):
             if arrays_of(sums)[k]:
                 arrays_of(&each[shard])[k], free = free, free + padded(array_size(r, k))
     if r.is_rounded:

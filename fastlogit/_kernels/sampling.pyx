@@ -14,6 +14,12 @@ from .pool import map_reduce, shard_rows
 cnp.import_array()
 
 cdef uint32_t GOLDEN = 2654435769  # 2³² / φ. Its multiples spread evenly, with no short period.
+cdef uint32_t SEED_MIXER = 2246822519  # A large prime, so that near seeds start far apart.
+cdef double LEVELS = 2.0 ** 32
+
+cdef enum:
+    FIRST_CAPACITY = 32768  # Rows that a draw has room for at first,
+    GROWTH = 4  # and the factor by which that grows.
 
 
 def expected_draws(importance, rate, threads):
@@ -49,13 +55,13 @@ def _draw_range(Py_ssize_t n, cnp.ndarray rates not None, labels, importance, ui
     cdef const double *rate = doubles(rates, n_rates)
     cdef const int32_t *group = <const int32_t *>buffer_of(labels, cnp.NPY_INT32, n)
     cdef const float *share = <const float *>buffer_of(importance, cnp.NPY_FLOAT32, n)
-    cdef uint32_t level = seed * <uint32_t>2246822519 + <uint32_t>i * GOLDEN, k
+    cdef uint32_t level = seed * SEED_MIXER + <uint32_t>i * GOLDEN, k
     cdef double chance
     cdef cnp.npy_intp *chosen
     cdef double *weight
     rows, weights = np.empty(0, np.intp), np.empty(0)
     while i < stop and n_rates:
-        capacity = min(n, 32768 + 4 * capacity)
+        capacity = min(n, FIRST_CAPACITY + GROWTH * capacity)
         rows = np.concatenate((rows, np.empty(capacity - count, np.intp)))
         weights = np.concatenate((weights, np.empty(capacity - count)))
         chosen, weight = <cnp.npy_intp *>cnp.PyArray_DATA(rows), doubles(weights, capacity)
@@ -64,7 +70,7 @@ def _draw_range(Py_ssize_t n, cnp.ndarray rates not None, labels, importance, ui
                 k = group[i] if group else 0
                 chance = rate[k if k < n_rates else 0] * (share[i] if share else 1)
                 level += GOLDEN
-                if level + 0.5 < chance * 4294967296.0:
+                if level + 0.5 < chance * LEVELS:
                     chosen[count], weight[count] = i, 1 / min(chance, 1)
                     count += 1
                 i += 1

@@ -67,15 +67,16 @@ cdef void map_loop(char **args, cnp.npy_intp *n, cnp.npy_intp *steps, void *data
     cdef const fl_primitives *ops = primitives((<Loop *>data).single)
     cdef fl_function function = <fl_function>(<Loop *>data).kind
     cdef double buffer[BUFFER]
-    cdef Py_ssize_t size = ops.item_size, first, count
+    cdef Py_ssize_t size = ops.item_size, first = 0, count
     if steps[0] == size and steps[1] == size:
         ops.map(function, args[0], n[0], args[1])
     else:
-        for first from 0 <= first < n[0] by BUFFER:
+        while first < n[0]:
             count = min(BUFFER, n[0] - first)
             gather(ops, args[0] + first * steps[0], 1, count, 0, steps[0], buffer, 0)
             ops.map(function, buffer, count, buffer)
             scatter(<char *>buffer, count, size, args[1] + first * steps[1], steps[1])
+            first += count
     feclearexcept(FE_ALL_EXCEPT)  # Lanes that are thrown away raise flags too.
 
 
@@ -89,6 +90,7 @@ cdef void normalise_loop(
     cdef bint reduces = kind == FL_LOGSUMEXP
     cdef double buffer[BUFFER]
     cdef Py_ssize_t size = ops.item_size, classes = n[1], first = 0, ld, count, k
+    cdef Py_ssize_t results = 1 if reduces else classes  # For each row.
     cdef Py_ssize_t class_step = size if reduces else steps[3]
     if classes > SHORT_AXIS and steps[2] == size and class_step == size:
         for first in range(n[0]):
@@ -102,7 +104,7 @@ cdef void normalise_loop(
             gather(ops, args[0] + first * steps[0], classes, count, steps[2], steps[0], buffer, ld)
             tile = matrix_of(buffer, classes, count, ld)
             ops.normalise_across(kind, &tile, buffer, ld)
-            for k in range(1 if reduces else classes):
+            for k in range(results):
                 scatter(<char *>buffer + k * ld * size, count, size,
                         args[1] + first * steps[1] + k * class_step, steps[1])
             first += count

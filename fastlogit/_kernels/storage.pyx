@@ -91,6 +91,18 @@ cdef inline double centre_of(const Range *seen) noexcept nogil:
     return seen.next_low + spread / 2 if 0 < 1000 * spread < fabs(seen.next_low) else 0
 
 
+cdef inline bint needs_scaling(double size) noexcept nogil:
+    """Whether products of such numbers could leave float64's range, and a scale would be in it."""
+    cdef double huge = 1e60, tiny = 1e-60, largest = 1e308, smallest = 1e-300
+    return huge < size < largest or smallest < size < tiny
+
+
+cdef inline bint suits_float32(double size) noexcept nogil:
+    """Whether sums of the squares of such numbers stay well within float32's range."""
+    cdef double huge = 1e10, tiny = 1e-8
+    return not (size > huge or 0 < size < tiny)
+
+
 cdef bint find_transform(
     const Matrix *X, const double *weights, Py_ssize_t start, Py_ssize_t stop, bint centring,
     double *centre, double *scale, bint *moderate,
@@ -110,9 +122,12 @@ cdef bint find_transform(
     cdef int exponent
     cdef bint needed = False
     moderate[0] = True
-    for panel in range(X.n_panels if probes else 0):
+    if probes == 0:
+        return False
+    for panel in range(X.n_panels):
         source = &X.panels[panel]
-        for first from 0 <= first < source.lines by PROBED_COLUMNS:
+        first = 0
+        while first < source.lines:
             n = min(PROBED_COLUMNS, source.lines - first)
             for j in range(n):
                 seen[j] = Range(INFINITY, INFINITY, -INFINITY, -INFINITY)
@@ -127,18 +142,20 @@ cdef bint find_transform(
             for j in range(n):
                 centre[column], scale[column] = centre_of(&seen[j]) if centring else 0, 1
                 size = max(fabs(seen[j].low), fabs(seen[j].high))
-                if 1e60 < size < 1e308 or 1e-300 < size < 1e-60:
+                if needs_scaling(size):
                     frexp(size, &exponent)
                     scale[column] = ldexp(1, -exponent)
-                elif size > 1e10 or 0 < size < 1e-8:
+                elif not suits_float32(size):
                     moderate[0] = False
                 needed |= centre[column] != 0 or scale[column] != 1
                 column += 1
-    size = 0
-    for i in range(probes if X.sparse.values else 0):
-        for j in range(row_start(&X.sparse, rows[i]), row_start(&X.sparse, rows[i] + 1)):
-            size = max(size, fabs(value_at(&X.sparse, j)))
-    moderate[0] &= not (size > 1e10 or 0 < size < 1e-8)
+            first += n
+    if X.sparse.values != NULL:
+        size = 0
+        for i in range(probes):
+            for j in range(row_start(&X.sparse, rows[i]), row_start(&X.sparse, rows[i] + 1)):
+                size = max(size, fabs(value_at(&X.sparse, j)))
+        moderate[0] &= suits_float32(size)
     return needed
 
 
@@ -149,8 +166,10 @@ cdef dict find_sparse_centres(const Matrix *X, const double *weights):
     cdef const fl_sparse *x = &X.sparse
     cdef Range seen
     cdef double centre
+    if x.values == NULL:  # Codes, whose columns are indicators.
+        return {}
     found = {}
-    for i in range(probes if x.values else 0):
+    for i in range(probes):
         for entry in range(row_start(x, rows[i]), row_start(x, rows[i] + 1)):
             column = integer_at(x.indices, x.wide_indices, entry)
             if i < 2 or column in found:

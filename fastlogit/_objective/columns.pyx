@@ -23,8 +23,18 @@ from .._kernels.columns import by_columns
 cnp.import_array()
 
 cdef double NEAR = 0.7  # The share of its L1 that a slope must reach for its coefficient to move.
-cdef Py_ssize_t MOST_FACTORISED = 8000
 cdef double FLAT = 1e-12  # The relative curvature that a flat direction gets.
+cdef double LEAST_CURVATURE = 1e-290  # Dividing by a smaller one could overflow.
+
+# When to factorise. Work is counted in entries of X that are visited.
+cdef Py_ssize_t MOST_FACTORISED = 8000  # Coefficients, whose factor takes half a gigabyte.
+cdef double RANK_MARGIN = 1.5  # Those under L1 alone are limited to so many times the rank,
+cdef double SPARE_COEFFICIENTS = 50  # and so many more.
+cdef Py_ssize_t COLUMN_WORK = 10  # Of starting on a column.
+cdef double GRAM_SAVING = 3  # The matrix takes each coefficient times the entries, over this,
+cdef double CUBE_SAVING = 100  # and its factor the cube of their number, over this.
+cdef double BUDGET = 0.1  # A factor may cost this share of the work since the last,
+cdef double CRAWLING_BUDGET = 8  # or this multiple of it once the steps crawl.
 
 
 cdef class ColumnHessian(Coordinates):
@@ -33,37 +43,44 @@ cdef class ColumnHessian(Coordinates):
     """
 
     cdef Rows rows
-    cdef object arrays
+    cdef object arrays  # X by columns, which owns the next three.
     cdef const int64_t *starts
     cdef const int32_t *indices
     cdef const double *values
-    cdef fl_block block
+    cdef fl_block block  # All the rows, for the link, which turns their scores into p.
     cdef double *factors  # weight · p with several classes, and else the curvature.
-    cdef double *state
-    cdef double *trial
-    cdef double *step
+    cdef double *step  # The one that is being built,
+    cdef double *state  # and its state.
+    cdef double *trial  # The state of any other vector.
     cdef double *extra  # What the diagonal has beside the loss's curvature.
     cdef uint8_t *held
-    cdef Scratch scratch
+    cdef Scratch scratch  # Owns the factor.
     cdef double work  # The entries that have been visited since the last factor.
 
     def __init__(self, Penalty penalty not None, Rows rows not None):
         super().__init__(penalty)
-        if penalty.shape != (1 + rows.design.n_columns, rows.n_scores) or penalty.is_smooth:
+        fits_rows = penalty.shape == (1 + rows.design.n_columns, rows.n_scores)
+        if not (fits_rows and penalty.suits_coordinate_descent):
             raise ValueError("The rows do not fit the penalty.")
         self.arrays = starts, indices, values = by_columns(rows.design.canonical())
         self.starts = <int64_t *>buffer_of(starts, cnp.NPY_INT64, 1 + penalty.n_features)
         self.indices = <int32_t *>buffer_of(indices, cnp.NPY_INT32, len(values))
-        self.values, self.rows, self.follows = doubles(values, len(values)), rows, True
+        self.values = doubles(values, len(values))
+        self.rows = rows
+        self.follows = True
         cdef Py_ssize_t n = rows.design.matrix.rows, ld = padded(n) + FL_PAD
         cdef Py_ssize_t size = rows.n_scores * ld
         cdef double one = 1
         cdef double *room = self.vector(5 * size + 3 * ld)
         memset(room, 0, (5 * size + 3 * ld) * sizeof(double))
-        self.block = fl_block(n, rows.n_scores, ld, room, room + size, True, room + 2 * size,
-                              room + 2 * size + ld, room + 3 * size + ld)
-        self.trial, self.factors = room + 4 * size + ld, self.vector(size)
-        self.state, self.held = self.vector(size + ld), <uint8_t *>self.reserve(penalty.n_params)
+        self.block = fl_block(
+            rows=n, classes=rows.n_scores, ld=ld, scores=room, targets=room + size, has_shares=True,
+            weights=room + 2 * size, residuals=room + 2 * size + ld, curvature=room + 3 * size + ld,
+        )
+        self.trial = room + 4 * size + ld
+        self.factors = self.vector(size)
+        self.state = self.vector(size + ld)
+        self.held = <uint8_t *>self.reserve(penalty.n_params)
         self.diagonal = self.vector(3 * penalty.n_params)
         self.step = self.diagonal + penalty.n_params
         self.extra = self.step + penalty.n_params
@@ -77,6 +94,7 @@ cdef class ColumnHessian(Coordinates):
         release(&self.scratch)
 
     cdef inline void add_column(self, double *state, Py_ssize_t i, double change) noexcept nogil:
+        """Adds to a state the effect of moving coefficient i."""
         cdef Py_ssize_t n_scores = self.block.classes, j = i if n_scores == 1 else i // n_scores
         cdef Py_ssize_t line = (i - j * n_scores) * self.block.ld, first = self.starts[j], entry
         cdef Py_ssize_t count = self.starts[j + 1] - first
@@ -86,15 +104,18 @@ cdef class ColumnHessian(Coordinates):
         cdef double *means = state + n_scores * self.block.ld
         if count == self.block.rows:
             add_scaled(state + line, change, x, count)
-            for entry in range(count if n_scores > 1 else 0):
-                means[entry] += change * x[entry] * p[entry]
+            if n_scores > 1:
+                for entry in range(count):
+                    means[entry] += change * x[entry] * p[entry]
             return
         for entry in range(count):
             state[line + rows[entry]] += change * x[entry]
-        for entry in range(count if n_scores > 1 else 0):
-            means[rows[entry]] += change * x[entry] * p[rows[entry]]
+        if n_scores > 1:
+            for entry in range(count):
+                means[rows[entry]] += change * x[entry] * p[rows[entry]]
 
     cdef inline double column_product(self, const double *state, Py_ssize_t i) noexcept nogil:
+        """Item i of the loss's Hessian times the vector that has this state."""
         cdef Py_ssize_t n_scores = self.block.classes, j = i if n_scores == 1 else i // n_scores
         cdef Py_ssize_t line = (i - j * n_scores) * self.block.ld, first = self.starts[j]
         cdef Py_ssize_t count = self.starts[j + 1] - first, entry, row
@@ -103,7 +124,7 @@ cdef class ColumnHessian(Coordinates):
         cdef const double *means = state + n_scores * self.block.ld  # Zero with two classes.
         cdef double *spare = <double *>self.block.residuals
         cdef double total = 0
-        self.work += count + 10
+        self.work += count + COLUMN_WORK
         if count == self.block.rows:
             for row in range(count):
                 spare[row] = factors[row] * (state[line + row] - means[row])
@@ -114,6 +135,7 @@ cdef class ColumnHessian(Coordinates):
         return total
 
     cdef void apply(self, const double *vector, double *state) noexcept nogil:
+        """Writes a vector's state."""
         cdef Py_ssize_t i
         memset(state, 0, (self.block.classes + 1) * self.block.ld * sizeof(double))
         for i in range(self.penalty.n_params):
@@ -121,30 +143,35 @@ cdef class ColumnHessian(Coordinates):
                 self.add_column(state, i, vector[i])
 
     cdef int open_step(self, const Point *point) except -1 nogil:
-        cdef Py_ssize_t n_scores = self.block.classes, ld = self.block.ld, i, k, row, entry
+        cdef Py_ssize_t n_scores = self.block.classes, ld = self.block.ld, i, k, row, entry, line
         cdef double *scores = <double *>self.block.scores
         cdef const double *curvature = <double *>self.block.curvature
+        cdef const double *weights = <double *>self.block.weights
         cdef const double *offset = self.rows.response.offset
         cdef double total, x
         self.apply(point.theta, self.state)
         memcpy(scores, self.state, n_scores * ld * sizeof(double))
-        for row in range(self.block.rows if offset else 0):
-            for k in range(n_scores):
-                scores[k * ld + row] += offset[row * n_scores + k]
-        primitives(False).link(&self.block)
-        for k in range(n_scores):
+        if offset != NULL:
             for row in range(self.block.rows):
-                self.factors[k * ld + row] = curvature[row] if n_scores == 1 else (
-                    (<double *>self.block.weights)[row] * scores[k * ld + row]
-                )
+                for k in range(n_scores):
+                    scores[k * ld + row] += offset[row * n_scores + k]
+        primitives(False).link(&self.block)
+        if n_scores == 1:
+            memcpy(self.factors, curvature, self.block.rows * sizeof(double))
+        else:
+            for k in range(n_scores):
+                for row in range(self.block.rows):
+                    self.factors[k * ld + row] = weights[row] * scores[k * ld + row]
         for i in range(self.penalty.n_params):
-            total, k = 0, i % n_scores * ld
             if point.theta[i] == 0 and fabs(point.gradient[i]) < NEAR * self.penalty.terms.l1[i]:
-                self.diagonal[i], self.extra[i] = -1, 0
+                self.diagonal[i] = -1  # It stays at zero.
+                self.extra[i] = 0
                 continue
+            total = 0
+            line = i % n_scores * ld
             for entry in range(self.starts[i // n_scores], self.starts[i // n_scores + 1]):
                 x = self.values[entry]
-                total += x * x * curvature[k + self.indices[entry]]
+                total += x * x * curvature[line + self.indices[entry]]
             self.diagonal[i] = damped(
                 self.penalty, i, total * (1 + FLAT) + self.penalty.terms.l2[i], point.gradient[i],
                 point.value,
@@ -179,26 +206,31 @@ cdef class ColumnHessian(Coordinates):
         cdef Py_ssize_t i
         for i in range(self.penalty.n_params):
             count += not self.held[i] and self.is_linear(i)
-        return min((1.5 * self.block.rows * max(self.block.classes - 1, 1) + 50) / count, 1)
+        cdef Py_ssize_t rank = self.block.rows * max(self.block.classes - 1, 1)
+        return min((RANK_MARGIN * rank + SPARE_COEFFICIENTS) / count, 1)
 
     cdef int factorise(self, bint is_crawling) except -1 nogil:
         """Only once products have cost as much, since along flat directions they would crawl."""
         cdef Py_ssize_t n_scores = self.block.classes, count = 0, a, b, i
         cdef double entries = 0, share = self.share_to_factorise(), due = 0
         for i in range(self.penalty.n_params):
-            if not self.held[i] and self.is_linear(i):
+            if self.held[i]:
+                continue
+            if self.is_linear(i):  # It takes that share of these, evenly spread.
                 due += share
                 if due < 1:
                     continue
                 due -= 1
-            if not self.held[i]:
-                self.free[count], count = i, count + 1
-                entries += self.starts[i // n_scores + 1] - self.starts[i // n_scores]
-        cdef double price = count * (entries / 3 + count * count / 100.0)
-        if count > MOST_FACTORISED or (8 if is_crawling else 0.1) * self.work < price:
+            self.free[count] = i
+            count += 1
+            entries += self.starts[i // n_scores + 1] - self.starts[i // n_scores]
+        cdef double price = count * (entries / GRAM_SAVING + count * count / CUBE_SAVING)
+        cdef double budget = (CRAWLING_BUDGET if is_crawling else BUDGET) * self.work
+        if count > MOST_FACTORISED or budget < price:
             return False
         release(&self.scratch)
-        self.factor, self.n_free = allocate_doubles(&self.scratch, count * count), count
+        self.factor = allocate_doubles(&self.scratch, count * count)
+        self.n_free = count
         for a in range(count):
             memset(self.trial, 0, (n_scores + 1) * self.block.ld * sizeof(double))
             self.add_column(self.trial, self.free[a], 1)
@@ -215,7 +247,7 @@ cdef class ColumnHessian(Coordinates):
         cdef Py_ssize_t i
         for i in range(self.penalty.n_params):
             out[i] = 0
-            if not self.held[i] and self.diagonal[i] > 1e-290:
+            if not self.held[i] and self.diagonal[i] > LEAST_CURVATURE:
                 out[i] = vector[i] / self.diagonal[i]
         return 0
 

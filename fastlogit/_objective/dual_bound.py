@@ -1,29 +1,31 @@
-"""A bound on the optimum under L2, from probabilities that need not be the fitted ones.
+"""Prepares a proof under L2, from probabilities that need not be the fitted ones.
 
-By Fenchel's inequality, for any q with v = Σ weight · (y - q) x zero on the intercept,
-
-    F(optimum)  ≥  Σ weight · entropy(q)  -  ‖v‖² / 2 l2
-
-It holds no tuning constant.
+It only chooses q and reads the rows. The certificate decides.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
+from .._core.certificate import Proof, prove_by_ridge_dual
 from .._data.targets import all_shares
-from .._kernels.linalg import cholesky, cholesky_solve, inner, multiply, multiply_transposed
+from .._kernels.linalg import cholesky, cholesky_solve, multiply, multiply_transposed
+from .batch import Batch
+from .evaluation import Request
 from .objective import Objective
 
-LEAST_CHANCE = 1e-30
-ROUNDING = 16 * np.finfo(float).eps  # Of a long sum, beside the sum of its terms' sizes.
+LEAST_CHANCE = 1e-30  # The entropy needs a logarithm of each, and float32 rounds some to zero.
 
 
-def lower_bound(objective: Objective, chances: np.ndarray) -> float:
-    """For rows in memory with no offset. The intercepts are all free, or else all pinned."""
+def prove_by_chances(
+    objective: Objective, theta: np.ndarray, chances: np.ndarray, tol: float
+) -> Proof | None:
+    """That `theta` is within `tol` of the optimum, if these probabilities show it.
+
+    For rows in memory with no offset. The intercepts are all free, or else all pinned.
+    """
     data: Any = objective.data
     weights = np.ones(len(chances)) if data.weights is None else data.weights
     q = np.maximum(all_shares(chances).T, LEAST_CHANCE, dtype=float, order="C")
@@ -34,11 +36,18 @@ def lower_bound(objective: Objective, chances: np.ndarray) -> float:
     if has_intercept:
         _balance(q, y, weights)
     v = data.design.apply_transposed(((y - q) * weights)[-data.n_scores :].T, data.threads)
-    rounding = ROUNDING * weights.sum()
-    if not (q.min() > 0 and abs(v[0]).max() * has_intercept <= rounding):
-        return -math.inf
-    entropy = -inner(q * weights, np.log(q))
-    return entropy - inner(v[1:], v[1:]) / (2 * objective.penalty.l2[1, 0]) - rounding
+    loss = data.reduce(Batch.evaluate, theta, None, Request(gradient=False), False).loss
+    objective.n_passes += 1
+    return prove_by_ridge_dual(
+        theta=theta,
+        loss=loss,
+        l2=objective.penalty.l2[1, 0],
+        has_intercept=has_intercept,
+        q=q,
+        weights=weights,
+        v=v,
+        tol=tol,
+    )
 
 
 def _balance(q: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:

@@ -8,9 +8,12 @@ from scipy.special import expit, softmax
 
 from fastlogit._api.options import Options
 from fastlogit._api.problem import read_problem
+from fastlogit._core.certificate import Proof
 from fastlogit._core.diagonal import Diagonal, exclusive_runs
 from fastlogit._core.directions import Nesterov, Newton
 from fastlogit._core.evaluator import Evaluator
+from fastlogit._core.grouped import Grouped
+from fastlogit._core.groups import GroupPenalty
 from fastlogit._core.krylov import conjugate_gradients
 from fastlogit._core.lbfgs import LBFGS
 from fastlogit._core.loss import make_loss
@@ -18,7 +21,7 @@ from fastlogit._core.metric import Dense
 from fastlogit._core.orthant import Orthant
 from fastlogit._core.penalty import Penalty
 from fastlogit._core.proximal import Proximal
-from fastlogit._core.solver import Event, Solver, Status, null_start
+from fastlogit._core.solver import Event, Solver, Status, direction_for, null_start
 from fastlogit._objective.columns import ColumnHessian
 from fastlogit._objective.evaluation import Evaluation, Request, Sketch, Structure
 from fastlogit._objective.objective import Objective
@@ -104,15 +107,85 @@ PENALTIES = {
 each_penalty = pytest.mark.parametrize("penalty", PENALTIES.values(), ids=PENALTIES)
 
 
+def grouped(l2=0.0, l1=8.0):
+    penalty = penalty_of(l2, l1)
+    return GroupPenalty(penalty.l2, penalty.limits, None, np.array([0, 1, 1, 2, 2]))
+
+
+def run_newton(penalty, tol=1e-10, max_iter=50, proves=True):
+    solver = Solver(binomial(), penalty, NumPyRows(5, 1), tol, max_iter)
+    solver.use_newton()
+    solver.proves, solver.proves_itself = proves, True
+    solver.start()
+    assert solver.run() == Event.DONE
+    return solver
+
+
 @each_penalty
 def test_the_solver_runs_on_any_evaluator(penalty):
-    solver = Solver(binomial(), penalty, NumPyRows(5, 1), 1e-10, 50)
-    solver.use_newton()
-    solver.proves_itself = True
-    solver.start()
-    assert (solver.run(), solver.status) == (Event.DONE, Status.CONVERGED)
+    solver = run_newton(penalty)
+    assert solver.status == Status.CONVERGED
     assert solver.value == pytest.approx(optimum_of(penalty), rel=1e-9)
     assert solver.value == pytest.approx(value_of(solver.theta, penalty), rel=1e-13)
+
+
+@each_penalty
+def test_a_proof_describes_the_point_that_met_its_goal(penalty):
+    solver = run_newton(penalty, tol=1e-4)
+    proof = solver.proof
+    assert (proof.value, proof.gap) == (solver.value, solver.gap)
+    assert proof.divergence == solver.divergence
+    assert proof.value - optimum_of(penalty) * (1 + 1e-12) <= proof.gap <= 1e-4 * proof.value
+    solver.start()
+    assert solver.proof is None
+
+
+def test_there_is_no_proof_short_of_the_goal_or_from_an_estimate():
+    penalty = PENALTIES["l2"]
+    early = run_newton(penalty, max_iter=1)
+    assert not early.prove(early.evaluator, early.metric)
+    assert early.gap < np.inf and early.proof is None
+    assert run_newton(penalty, proves=False).proof is None
+
+
+def test_python_can_neither_make_nor_alter_a_proof():
+    for make in (Proof, lambda: Proof(object()), lambda: Proof.__new__(Proof)):
+        with pytest.raises(TypeError, match="Only the certificate"):
+            make()
+    with pytest.raises(TypeError):
+        type("Derived", (Proof,), {})
+    solver = run_newton(PENALTIES["l2"])
+    for name in ("gap", "divergence", "value"):
+        with pytest.raises(AttributeError):
+            setattr(solver.proof, name, 0.0)
+    with pytest.raises(AttributeError):
+        solver.proof = None
+
+
+@pytest.mark.parametrize(("relaxed_l2", "is_near"), [(3 - 1e-6, True), (2, False)])
+def test_the_proof_of_a_lower_objective_bounds_this_one(relaxed_l2, is_near):
+    penalty = PENALTIES["l2"]
+    solver = run_newton(penalty, proves=False)
+    solver.tol = 1e-6
+    assert not solver.prove_by_relaxed(None)
+    assert solver.prove_by_relaxed(run_newton(penalty_of(relaxed_l2)).proof) == is_near
+    assert (solver.proof is not None) == is_near
+    if is_near:
+        lower = optimum_of(penalty_of(relaxed_l2))
+        assert solver.value - lower * (1 + 1e-12) <= solver.proof.gap <= 1e-6 * solver.value
+
+
+@pytest.mark.parametrize("l2", [0, 2])
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_the_groups_gap_is_never_under_the_true_distance(l2, steps):
+    def value(theta):
+        norms = np.linalg.norm(theta[1:].reshape(2, 2), axis=1)
+        return value_of(theta, penalty_of(l2)) + 8 * norms.sum()
+
+    best = optimize.minimize(value, np.ones(5), tol=1e-12).fun
+    solver = run_newton(grouped(l2), 1e-14, steps)
+    solver.prove(solver.evaluator, solver.metric)
+    assert solver.value - best * (1 + 1e-12) <= solver.gap < solver.value
 
 
 @each_penalty
@@ -194,9 +267,36 @@ def test_kkt_ratios_count_only_slopes_that_have_room():
     assert penalty.kkt_ratio(theta, gradient).tolist() == [np.inf, np.inf, 1.5, 0.5, 0]
 
 
+def test_each_penalty_names_its_direction():
+    kinds = [(PENALTIES["l2"], Newton, Newton), (PENALTIES["l1"], Proximal, Orthant)]
+    for penalty, with_hessian, with_diagonal in [*kinds, (grouped(), Grouped, Grouped)]:
+        assert type(direction_for(penalty)) is with_hessian
+        assert type(direction_for(penalty, has_only_diagonal=True)) is with_diagonal
+
+
+def test_each_penalty_says_what_a_proof_corrects_and_what_a_path_keeps():
+    smooth, lasso, groups = PENALTIES["l2"], PENALTIES["l1"], grouped()
+    theta, gradient = np.c_[[1.0, 1, -1, 0, 0]], np.c_[[0.0, -8, 8, 7.9, 1]]
+    moved = np.c_[[-1.0, 2, 3, 4, 0]]
+    for penalty, corrected, kept in [
+        (smooth, [0, 1, 2, 3, 4], [-1, 2, 3, 4, 0]),
+        (lasso, [0, 1, 2, 3], [-1, 2, 0, 0, 0]),
+        (groups, [0], [-1, 2, 3, 0, 0]),
+    ]:
+        assert penalty.features_to_correct(theta, gradient, 0.1).tolist() == corrected
+        assert penalty.keep_support(moved, theta).ravel().tolist() == kept
+    sizes = lasso.l1[:, 0] / 0.5
+    assert lasso.entry_slopes(gradient, sizes, 0.5).max() == 0.5
+    assert groups.entry_slopes(gradient, sizes, 0.5).max() == pytest.approx(0.5 * 2**0.5)
+
+
 def test_parts_that_do_not_fit_are_refused():
     smooth, lasso = PENALTIES["l2"], PENALTIES["l1"]
     with pytest.raises(ValueError, match="do not fit"):
         Solver(binomial(), smooth, NumPyRows(6, 1), 1e-6, 5)
     with pytest.raises(ValueError, match="do not fit"):
         Solver(binomial(), lasso, NumPyRows(5, 1), 1e-6, 5).use(Dense(lasso), Orthant(lasso))
+    for penalty, kind in [(smooth, Proximal), (lasso, Newton), (grouped(), Proximal)]:
+        solver = Solver(binomial(), penalty, NumPyRows(5, 1), 1e-6, 5)
+        with pytest.raises(ValueError, match="do not fit"):
+            solver.use(Dense(penalty), kind(penalty))

@@ -1,4 +1,4 @@
-"""Wide sparse rows under L2, which have a solver and a bound of their own."""
+"""Wide sparse rows under L2, which have a solver of their own, and give the certificate their q."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ import fastlogit
 from fastlogit._core.penalty import Penalty
 from fastlogit._data.design import Design, Sparse
 from fastlogit._objective.batch import Batch
-from fastlogit._objective.dual_bound import lower_bound
+from fastlogit._objective.dual_bound import prove_by_chances
 from fastlogit._objective.objective import Objective
 
 
@@ -123,7 +123,11 @@ def test_no_probabilities_give_a_bound_above_the_optimum(classes):
     data = Batch(Design(60, (), Sparse.of(X)), counts.sum(axis=0), labels)
     l2 = np.vstack([np.zeros(n_scores), np.full((200, n_scores), 50.0)])
     optimum, bounds = least(X, counts, 50), []
+    problem, theta = Objective(data, Penalty(l2)), np.zeros(l2.shape)
     for concentration in np.geomspace(0.01, 1000, 40):
-        chances = rng.dirichlet(concentration * rng.uniform(0.5, 1, classes), 60)
-        bounds.append(lower_bound(Objective(data, Penalty(l2)), chances[:, -n_scores:]))
+        chances = rng.dirichlet(concentration * rng.uniform(0.5, 1, classes), 60)[:, -n_scores:]
+        if proof := prove_by_chances(problem, theta, chances, tol=1e9):
+            assert_allclose(proof.value, objective(theta, X, counts, 50)[0], 1e-12)
+            bounds.append(proof.value - proof.gap)
+        assert prove_by_chances(problem, theta, chances, tol=1e-6) is None
     assert 0.98 * optimum < max(bounds) <= optimum

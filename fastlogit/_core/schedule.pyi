@@ -1,0 +1,1 @@
+# It is for Cython only: see schedule.pxd.
