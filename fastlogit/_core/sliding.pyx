@@ -31,7 +31,7 @@ cdef class Sliding(Scaled):
     cdef double scale  # The curvature now, over that of `whole`.
 
     def __init__(self, Dense whole not None):
-        if whole.penalty.is_smooth or whole.size != whole.penalty.n_params:
+        if not whole.penalty.suits_coordinate_descent or whole.size != whole.penalty.n_params:
             raise ValueError("It needs the Hessian of all of a lasso's coefficients.")
         cdef Py_ssize_t n = whole.size, i
         self.whole = whole

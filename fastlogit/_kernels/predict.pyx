@@ -38,6 +38,7 @@ cnp.import_array()
 
 cdef enum:
     FEW = 8192  # Scores that fit on the stack.
+    FEW_PRODUCTS = 25 * FEW  # More take long enough to repay the usual setup.
 
 
 cpdef enum Output:
@@ -106,10 +107,10 @@ def predict_few(X, coef, intercept, int kind):
         return None
     cdef Py_ssize_t rows = cnp.PyArray_DIM(X, 0), columns = cnp.PyArray_DIM(X, 1)
     cdef Py_ssize_t n_scores = cnp.PyArray_DIM(coef, 0), ld = padded(rows)
-    if not (
-        0 < ld * n_scores and ld * max(n_scores, 2) <= FEW and rows * columns * n_scores <= 25 * FEW
-        and cnp.PyArray_DIM(coef, 1) == columns and cnp.PyArray_DIM(intercept, 0) == n_scores
-    ):
+    if cnp.PyArray_DIM(coef, 1) != columns or cnp.PyArray_DIM(intercept, 0) != n_scores:
+        return None
+    cdef bint fits_stack = 0 < ld * n_scores and ld * max(n_scores, 2) <= FEW
+    if not fits_stack or rows * columns * n_scores > FEW_PRODUCTS:
         return None
     cdef double z[FEW]
     cdef Reader reader

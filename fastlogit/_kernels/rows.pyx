@@ -17,6 +17,19 @@ cnp.import_array()
 
 cdef enum:
     RUN = 2048  # Numbers that stay in the nearest cache.
+    LEAST_SHARD_ROWS = 32  # Fewer would not fill the products' vectors.
+    CACHED_TRIANGLE = 400  # Columns. A larger triangle leaves the near cache.
+
+# The rates of a pass, which were found by timing. Arithmetic is twice as fast in float32.
+cdef double BYTES_PER_NANOSECOND = 55
+cdef double PRODUCTS_PER_NANOSECOND = 28
+cdef double LINK_TIME = 0.8, LINK_TIME_PER_SCORE = 1.2  # Nanoseconds for a row.
+cdef double ENTRY_TIME = 0.5, ENTRY_TIME_PER_SCORE = 0.25  # For a sparse entry.
+# In a Gram matrix, a dense column takes (dense + overhead) / rate, by the faster of two lines.
+cdef double NARROW_OVERHEAD = 13, NARROW_RATE = 100
+cdef double WIDE_OVERHEAD = 51, WIDE_RATE = 160
+cdef double MIXED_PAIR_TIME = 0.3  # For a sparse entry with a dense one,
+cdef double CACHED_PAIR_TIME = 0.4, DISTANT_PAIR_TIME = 1.6  # and with another sparse one.
 
 
 cpdef double pass_time(
@@ -24,17 +37,23 @@ cpdef double pass_time(
 ) noexcept nogil:
     """Nominal nanoseconds for one row."""
     cdef double speed = 1 + use_float32
-    cdef double products = max(row_bytes / 55, dense * n_scores / (28 * speed))
-    return products + (0.8 + 1.2 * n_scores) / speed + entries * (0.5 + 0.25 * n_scores)
+    cdef double reading = row_bytes / BYTES_PER_NANOSECOND
+    cdef double multiplying = dense * n_scores / (PRODUCTS_PER_NANOSECOND * speed)
+    cdef double link = (LINK_TIME + LINK_TIME_PER_SCORE * n_scores) / speed
+    cdef double sparse = entries * (ENTRY_TIME + ENTRY_TIME_PER_SCORE * n_scores)
+    return max(reading, multiplying) + link + sparse
 
 
 cpdef double gram_time(
     double dense, double columns, double entries, bint use_float32
 ) noexcept nogil:
     """Nominal nanoseconds for one row of one triangle."""
-    cdef double scatter = 0.4 if columns < 400 else 1.6  # A larger triangle leaves the near cache.
-    cdef double products = max((1 + dense) * min((dense + 13) / 100, (dense + 51) / 160), 1)
-    return products / (1 + use_float32) + entries * (0.3 * (1 + dense) + scatter * entries)
+    cdef double pair = CACHED_PAIR_TIME if columns < CACHED_TRIANGLE else DISTANT_PAIR_TIME
+    cdef double narrow = (dense + NARROW_OVERHEAD) / NARROW_RATE
+    cdef double wide = (dense + WIDE_OVERHEAD) / WIDE_RATE
+    cdef double products = max((1 + dense) * min(narrow, wide), 1)
+    cdef double sparse = entries * (MIXED_PAIR_TIME * (1 + dense) + pair * entries)
+    return products / (1 + use_float32) + sparse
 
 
 cdef void open_reading(Reading *reading, const Matrix *X, const Response *y) noexcept nogil:
@@ -202,7 +221,7 @@ cdef int read_rows(Reading *r, Query query, Sums *sums) except -1 nogil:
         size += padded(array_size(r, k)) if arrays_of(sums)[k] else 0
     # Dense coefficients and their sums are also repacked for each shard.
     r.shards = count_shards(rows * time, size / (2 if sums.hessian else 1) + 2 * X.dense * lines)
-    r.shards = max(1, min(r.shards, rows // 32))
+    r.shards = max(1, min(r.shards, rows // LEAST_SHARD_ROWS))
     r.query, r.sums, r.theta, r.totals = query, each, query.theta, sums
     if r.shards == 1 and not r.is_rounded:
         return read_whole(r, sums)

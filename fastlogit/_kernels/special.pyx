@@ -36,6 +36,8 @@ cnp.import_ufunc()
 
 cdef enum:
     BUFFER = 4096  # Items that pass through the stack at a time.
+    LANES = 16  # Of the widest vector. A tile's rows are a multiple of it,
+    MOST_TILE_ROWS = 240  # and at most so many, which keeps it in the nearest cache.
     SHORT_AXIS = 64  # Up to here, vectors run across rows and not along the axis.
 
 cdef struct Loop:
@@ -83,7 +85,7 @@ cdef void map_loop(char **args, cnp.npy_intp *n, cnp.npy_intp *steps, void *data
 cdef void normalise_loop(
     char **args, cnp.npy_intp *n, cnp.npy_intp *steps, void *data
 ) noexcept nogil:
-    """Beyond BUFFER / 16 classes, the axis must be contiguous."""
+    """Beyond BUFFER / LANES classes, the axis must be contiguous."""
     cdef const fl_primitives *ops = primitives((<Loop *>data).single)
     cdef fl_normaliser kind = <fl_normaliser>(<Loop *>data).kind
     cdef fl_matrix tile
@@ -97,8 +99,8 @@ cdef void normalise_loop(
             ops.normalise_along(
                 kind, args[0] + first * steps[0], classes, args[1] + first * steps[1]
             )
-    elif 0 < classes <= BUFFER // 16:
-        ld = min(BUFFER // classes // 16 * 16, 240)
+    elif 0 < classes <= BUFFER // LANES:
+        ld = min(BUFFER // classes // LANES * LANES, MOST_TILE_ROWS)
         while first < n[0]:
             count = min(ld, n[0] - first)
             gather(ops, args[0] + first * steps[0], classes, count, steps[2], steps[0], buffer, ld)
@@ -131,7 +133,7 @@ def normalise_middle(function, cnp.ndarray z not None, cnp.ndarray out not None)
             )
 
 
-LONGEST_STRIDED_AXIS = BUFFER // 16
+LONGEST_STRIDED_AXIS = BUFFER // LANES
 
 # NumPy keeps pointers into these for as long as the ufuncs live.
 cdef cnp.PyUFuncGenericFunction functions[8][2]

@@ -21,7 +21,10 @@ cnp.import_array()
 
 cdef enum:
     PROBES = 16  # Rows that decide a column's centre and scale.
-    PROBED_COLUMNS = 64
+    PROBED_COLUMNS = 64  # That are looked at together, on the stack.
+
+cdef double FAR = 5  # A column is centred if it is so many times its range from zero,
+cdef double FAR_BUT_STRAYS = 1000  # or so many times the range of all but its two extremes.
 
 cdef struct Range:
     double low, next_low, high, next_high
@@ -86,9 +89,11 @@ cdef inline void observe(Range *seen, double value) noexcept nogil:
 cdef inline double centre_of(const Range *seen) noexcept nogil:
     """Zero unless the values are far from it beside their spread, one stray value aside."""
     cdef double spread = seen.next_high - seen.next_low
-    if 5 * (seen.high - seen.low) < max(fabs(seen.low), fabs(seen.high)) < INFINITY:
+    if FAR * (seen.high - seen.low) < max(fabs(seen.low), fabs(seen.high)) < INFINITY:
         return seen.low + (seen.high - seen.low) / 2
-    return seen.next_low + spread / 2 if 0 < 1000 * spread < fabs(seen.next_low) else 0
+    if 0 < FAR_BUT_STRAYS * spread < fabs(seen.next_low):
+        return seen.next_low + spread / 2
+    return 0
 
 
 cdef inline bint needs_scaling(double size) noexcept nogil:
