@@ -1,4 +1,5 @@
 cimport cython
+from libc.math cimport INFINITY, NAN
 
 from .evaluator cimport Evaluator, Point
 from .loss cimport Loss
@@ -27,14 +28,25 @@ cdef class Proof:
 
 
 cdef double goal_for(double tol, double value) noexcept nogil
-cdef bint meets_goal(Bound bound) noexcept nogil
 cdef Proof proof_of(Bound bound)
-
-cdef Bound no_bound() noexcept nogil
-cdef Bound bound_by_zero(double value) noexcept nogil
 cdef Bound bound_by_relaxed(Proof relaxed, double value, double tol) noexcept
 cdef double floor_under(double value, double gap) noexcept nogil
 cdef int certify(
     const Point *point, double goal, Loss loss, Penalty penalty, Evaluator rows,
     const double *shift, Certificate *out,
 ) except -1 nogil
+
+
+cdef inline bint meets_goal(Bound bound) noexcept nogil:
+    return bound.gap <= bound.goal
+
+
+cdef inline Bound no_bound() noexcept nogil:
+    return Bound(value=NAN, gap=INFINITY, divergence=0, goal=0)
+
+
+cdef inline Bound bound_by_zero(double value) noexcept nogil:
+    """No objective is negative, so one that is zero is at its optimum."""
+    if value != 0:
+        return no_bound()
+    return Bound(value=0, gap=0, divergence=0, goal=0)

@@ -12,7 +12,7 @@ import numpy as np
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, NAN, fabs, isfinite, sqrt
+from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
 from .._kernels.sums cimport Query, Sums, no_sums
 from .penalty cimport is_pinned
@@ -47,10 +47,6 @@ cdef double goal_for(double tol, double value) noexcept nogil:
     return max(tol, VALUE_ROUNDING) * value
 
 
-cdef bint meets_goal(Bound bound) noexcept nogil:
-    return bound.gap <= bound.goal
-
-
 cdef Proof proof_of(Bound bound):
     """None unless the bound meets its goal."""
     if not meets_goal(bound):
@@ -60,17 +56,6 @@ cdef Proof proof_of(Bound bound):
     proof.gap = bound.gap
     proof.divergence = bound.divergence
     return proof
-
-
-cdef Bound no_bound() noexcept nogil:
-    return Bound(value=NAN, gap=INFINITY, divergence=0, goal=0)
-
-
-cdef Bound bound_by_zero(double value) noexcept nogil:
-    """No objective is negative, so one that is zero is at its optimum."""
-    if value != 0:
-        return no_bound()
-    return Bound(value=0, gap=0, divergence=0, goal=0)
 
 
 cdef Bound bound_by_relaxed(Proof relaxed, double value, double tol) noexcept:

@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport uint8_t
 
 from .._kernels.memory cimport Buffers
@@ -9,6 +10,7 @@ from .metric cimport Coordinates, Dense, Metric
 from .penalty cimport Penalty
 
 
+@cython.final
 cdef class Prover(Buffers):
     cdef Loss loss
     cdef Penalty penalty

@@ -3,6 +3,7 @@
 They are those of a Newton step on the metric's coefficients, taken by the given rows alone.
 """
 
+cimport cython
 from libc.math cimport INFINITY, copysign, fabs, sqrt
 from libc.string cimport memset
 
@@ -22,6 +23,7 @@ cdef double INSIDE_SHARE = 0.125  # Of the goal, what `relax` may spend on going
 cdef double OWN_CURVATURE = 0.9
 
 
+@cython.final
 cdef class Prover(Buffers):
     def __init__(self, Loss loss not None, Penalty penalty not None):
         cdef Py_ssize_t n = penalty.n_params

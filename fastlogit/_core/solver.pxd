@@ -1,3 +1,5 @@
+cimport cython
+
 from .._kernels.memory cimport Buffers
 from .._kernels.sums cimport Sums
 from .certificate cimport Bound
@@ -56,6 +58,7 @@ cdef struct Stride:
     bint has_previous  # Whether it led from `trial` to `point`, under the present metric.
 
 
+@cython.final
 cdef class Solver(Buffers):
     # The problem, and the means of solving it.
     cdef readonly Loss loss

@@ -1,4 +1,5 @@
 from enum import IntEnum
+from typing import final
 
 import numpy as np
 
@@ -29,6 +30,7 @@ def accuracy_promise(n: float) -> float: ...
 def direction_for(penalty: Penalty, has_only_diagonal: bool = ...) -> Direction: ...
 def null_start(loss: Loss, penalty: Penalty) -> np.ndarray: ...
 
+@final
 class Solver:
     metric: Metric
     direction: Direction

@@ -6,6 +6,7 @@ serves a compiled caller, a planner in Python, and many fits that share their re
 
 import numpy as np
 
+cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, isfinite
 from libc.string cimport memcpy, memset
@@ -108,6 +109,7 @@ cdef double dot_slice(void *vectors, Py_ssize_t start, Py_ssize_t stop) noexcept
     return dot((<double **>vectors)[0] + start, (<double **>vectors)[1] + start, stop - start)
 
 
+@cython.final
 cdef class Solver(Buffers):
     """solver.pxd explains its fields, among them those that its driver may set."""
 
