@@ -36,6 +36,8 @@ cnp.import_ufunc()
 
 cdef enum:
     BUFFER = 4096  # Items that pass through the stack at a time.
+    LANES = 16  # Of the widest vector. A tile's rows are a multiple of it,
+    MOST_TILE_ROWS = 240  # and at most so many, which keeps it in the nearest cache.
     SHORT_AXIS = 64  # Up to here, vectors run across rows and not along the axis.
 
 cdef struct Loop:
@@ -67,42 +69,44 @@ cdef void map_loop(char **args, cnp.npy_intp *n, cnp.npy_intp *steps, void *data
     cdef const fl_primitives *ops = primitives((<Loop *>data).single)
     cdef fl_function function = <fl_function>(<Loop *>data).kind
     cdef double buffer[BUFFER]
-    cdef Py_ssize_t size = ops.item_size, first, count
+    cdef Py_ssize_t size = ops.item_size, first = 0, count
     if steps[0] == size and steps[1] == size:
         ops.map(function, args[0], n[0], args[1])
     else:
-        for first from 0 <= first < n[0] by BUFFER:
+        while first < n[0]:
             count = min(BUFFER, n[0] - first)
             gather(ops, args[0] + first * steps[0], 1, count, 0, steps[0], buffer, 0)
             ops.map(function, buffer, count, buffer)
             scatter(<char *>buffer, count, size, args[1] + first * steps[1], steps[1])
+            first += count
     feclearexcept(FE_ALL_EXCEPT)  # Lanes that are thrown away raise flags too.
 
 
 cdef void normalise_loop(
     char **args, cnp.npy_intp *n, cnp.npy_intp *steps, void *data
 ) noexcept nogil:
-    """Beyond BUFFER / 16 classes, the axis must be contiguous."""
+    """Beyond BUFFER / LANES classes, the axis must be contiguous."""
     cdef const fl_primitives *ops = primitives((<Loop *>data).single)
     cdef fl_normaliser kind = <fl_normaliser>(<Loop *>data).kind
     cdef fl_matrix tile
     cdef bint reduces = kind == FL_LOGSUMEXP
     cdef double buffer[BUFFER]
     cdef Py_ssize_t size = ops.item_size, classes = n[1], first = 0, ld, count, k
+    cdef Py_ssize_t results = 1 if reduces else classes  # For each row.
     cdef Py_ssize_t class_step = size if reduces else steps[3]
     if classes > SHORT_AXIS and steps[2] == size and class_step == size:
         for first in range(n[0]):
             ops.normalise_along(
                 kind, args[0] + first * steps[0], classes, args[1] + first * steps[1]
             )
-    elif 0 < classes <= BUFFER // 16:
-        ld = min(BUFFER // classes // 16 * 16, 240)
+    elif 0 < classes <= BUFFER // LANES:
+        ld = min(BUFFER // classes // LANES * LANES, MOST_TILE_ROWS)
         while first < n[0]:
             count = min(ld, n[0] - first)
             gather(ops, args[0] + first * steps[0], classes, count, steps[2], steps[0], buffer, ld)
             tile = matrix_of(buffer, classes, count, ld)
             ops.normalise_across(kind, &tile, buffer, ld)
-            for k in range(1 if reduces else classes):
+            for k in range(results):
                 scatter(<char *>buffer + k * ld * size, count, size,
                         args[1] + first * steps[1] + k * class_step, steps[1])
             first += count
@@ -129,7 +133,7 @@ def normalise_middle(function, cnp.ndarray z not None, cnp.ndarray out not None)
             )
 
 
-LONGEST_STRIDED_AXIS = BUFFER // 16
+LONGEST_STRIDED_AXIS = BUFFER // LANES
 
 # NumPy keeps pointers into these for as long as the ufuncs live.
 cdef cnp.PyUFuncGenericFunction functions[8][2]
