@@ -220,9 +220,7 @@ class PenaltyPath:
             self.problem.data.refuse(self.problem.schema)
         if not unit.is_smooth:  # A slope into a bound moves nothing.
             gradient *= np.where(gradient < 0, theta < unit.upper, theta > unit.lower)
-        slopes = abs(gradient).max(axis=1)[sizes > 0] / sizes[sizes > 0]
-        if unit.is_grouped:
-            slopes = unit.group_norms(gradient) * self.l1_ratio
+        slopes = unit.entry_slopes(gradient, sizes, self.l1_ratio)
         steepest = float(slopes.max(initial=0)) * PAST_THE_CORNER or 1.0
         if self.starts_at_zero:
             top, is_tall = (
@@ -312,7 +310,4 @@ def _start(
             before = past[-2] - past[-3]
             growth = inner(change, before) / (inner(before, before) or 1)
             change *= min(max(growth, last / middle), 1)
-    moved = past[-1] + change
-    if not penalty.is_smooth:  # Under L1 nothing leaves zero or passes through it.
-        moved *= (past[-1] != 0 if penalty.is_grouped else moved * past[-1] > 0) | (penalty.l1 == 0)
-    return penalty.project(moved)
+    return penalty.project(penalty.keep_support(past[-1] + change, past[-1]))

@@ -39,7 +39,6 @@ cdef class GroupPenalty(Penalty):
         self.n_groups = len(starts) - 1
         self.starts = <Py_ssize_t *>buffer_of(starts, cnp.NPY_INTP, len(starts))
         self.members = <Py_ssize_t *>buffer_of(members, cnp.NPY_INTP, self.n_params)
-        self.is_grouped = True
 
     def like(self, l2, limits, pinned, features=slice(None)):
         if limits is None:

@@ -16,7 +16,7 @@ cdef class Penalty:
     cdef Terms terms
     cdef readonly Py_ssize_t n_features, n_scores, n_params
     cdef readonly object l2, l1, lower, upper, pinned, shiftable, shape
-    cdef readonly bint is_smooth, is_grouped
+    cdef readonly bint is_smooth
 
     # Its value.
     cdef double add(self, const double *theta, double *gradient, int threads) except? -1 nogil

@@ -17,7 +17,6 @@ class Penalty:
     pinned: MaybeNone
     shiftable: MaybeNone
     is_smooth: bool
-    is_grouped: bool
     is_plain: bool
     is_ridge: bool
     def __init__(

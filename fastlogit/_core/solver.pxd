@@ -105,8 +105,8 @@ cdef class Solver(Buffers):
 
     # What it has established.
     cdef readonly Status status
-    cdef public double gap  # At least the objective minus its optimum. NaN if it ends unproved.
-    cdef public double divergence  # The rows' part of the last proof that it tried.
+    cdef readonly double gap  # At least the objective minus its optimum. NaN if it ends unproved.
+    cdef readonly double divergence  # The rows' part of the last proof that it tried.
     cdef double floor  # The optimum is no lower, by a proof that missed its goal.
     cdef Bound proved  # The bound that met the goal, if one has.
     cdef readonly bint excludes_separation  # Whether that also shows that there is none.

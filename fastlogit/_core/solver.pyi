@@ -58,6 +58,7 @@ class Solver:
     uncorrected_gap: float
     is_stuck: bool
     excludes_separation: bool
+    proof_is_interior: bool
     stalls: int
     n_iter: int
     def __init__(

@@ -241,6 +241,12 @@ cdef class Solver(Buffers):
         return proof_of(self.proved)
 
     @property
+    def proof_is_interior(self):
+        """Whether its own proof left every probability at least half of what it is."""
+        found = self.prover.certificate
+        return self.status == CONVERGED and found.is_interior and found.bound.gap == self.gap
+
+    @property
     def theta(self):
         return view(self.point.theta, self.penalty.n_features, self.penalty.n_scores).copy()
 

@@ -21,7 +21,6 @@ STATUSES = {Status.CONVERGED: "converged", Status.MAX_ITER: "max_iter", Status.S
 SUSPECT_PAIRS = 100  # Estimates: the weight · probability under which a pair may be separated.
 WORK_AT_A_GLANCE = 1e8  # Of a linear program while the fit goes on, for each earlier suspicion.
 RELAXED_ITERATIONS = 20
-ROUNDING = 1e-14  # Of the difference of two objectives.
 UNDERFLOW = 1e-250  # The loss's sums may leave out a smaller probability.
 
 
@@ -146,11 +145,7 @@ class Run:
         relaxed.start(theta)
         relaxed.run()
         self.objective.n_passes += rest.n_passes
-        gap = abs(solver.value - relaxed.value) + relaxed.gap + ROUNDING * solver.value
-        if not (relaxed.status == Status.CONVERGED and gap <= goal):
-            return False
-        solver.gap = solver.divergence = gap
-        return True
+        return solver.prove_by_relaxed(relaxed.proof)
 
     def _separation(self, level: float, most_work: float) -> Solution | None:
         objective, solver, self.is_undecided = self.objective, self.solver, False

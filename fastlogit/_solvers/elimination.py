@@ -23,7 +23,9 @@ LEAST_AGE = 3  # The iterations that a metric serves, so that the pairs are of s
 
 
 def suits_elimination(objective: Objective) -> bool:
-    if objective.block is None or is_small(objective.shape) or objective.penalty.is_grouped:
+    if objective.block is None or is_small(objective.shape):
+        return False
+    if not objective.penalty.is_coordinatewise:  # Its direction needs the Hessian's own entries.
         return False
     if objective.penalty.is_smooth:
         return True

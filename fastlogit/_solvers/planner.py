@@ -18,7 +18,7 @@ from .._core.grouped import Grouped
 from .._core.lbfgs import LBFGS
 from .._core.orthant import Orthant
 from .._core.proximal import Proximal
-from .._core.solver import Solver
+from .._core.solver import Solver, direction_for
 from .._objective.batch import Batch
 from .._objective.costs import CALL
 from .._objective.objective import Objective
@@ -77,10 +77,8 @@ class Planner:
     def _direction(self) -> Direction:
         objective, last = self.objective, self.solver.direction
         penalty, shape = objective.penalty, objective.shape
-        if penalty.is_grouped:
-            return Grouped(penalty)
         if not penalty.is_smooth:
-            return (Orthant if self.plan.structure == DIAGONAL else Proximal)(penalty)
+            return direction_for(penalty, has_only_diagonal=self.plan.structure == DIAGONAL)
         if isinstance(last, LBFGS) and self.plan.structure >= ROW_SPACE:
             last.scale = 1
         if last is not None or self.method in ("gd", "newton-cg"):

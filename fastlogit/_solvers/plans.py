@@ -57,7 +57,7 @@ class Prices:
                     survey + shape.n_scores * fixed,
                     shape.n_scores * (gram + take),
                 )
-        is_lasso = not (is_smooth or objective.penalty.is_grouped)
+        is_lasso = objective.penalty.suits_coordinate_descent
         if is_lasso and objective.is_fused and 40 * entries < room:
             self.prices[COLUMNS] = 10 * CALL + 15 * entries + 3 * self.upkeep(COLUMNS), 0
         size = shape.rows * max(shape.n_scores - 1, 1)

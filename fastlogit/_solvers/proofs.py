@@ -33,7 +33,7 @@ class Proofs:
     def refresh(self) -> None:
         """Tells the solver what a proof would now come to."""
         solver, shape = self.solver, self.objective.shape
-        if self.objective.block is not None and not self.objective.penalty.is_grouped:
+        if self.objective.block is not None and self.objective.penalty.lets_proofs_correct_all:
             solver.looseness = 1
             return
         if self.planner is not None and self.planner.sketcher.diagonal is not None:
@@ -49,7 +49,7 @@ class Proofs:
         solver.looseness = 1.3 * shape.rows / rows if rows else math.inf
         if solver.metric.follows:
             solver.looseness = RELAXED_LOOSENESS
-        if self.objective.penalty.is_grouped:  # No group's slopes are corrected.
+        if not self.objective.penalty.lets_proofs_correct_all:
             self._correct(self.block[:0])
             solver.will_correct(self.block)
             solver.looseness = math.inf
@@ -97,13 +97,7 @@ class Proofs:
     def _free_features(self) -> np.ndarray:
         """Under L1, those in the model or about to be."""
         penalty, solver = self.objective.penalty, self.solver
-        if penalty.is_smooth:
-            return np.arange(penalty.n_features)
-        if penalty.is_grouped:
-            return np.flatnonzero(penalty.l1[:, 0] == 0)
-        is_free = penalty.kkt_ratio(solver.theta, solver.gradient) > 1 - tuning.PROOF_MARGIN
-        is_free[0] = True
-        return np.flatnonzero(is_free)
+        return penalty.features_to_correct(solver.theta, solver.gradient, tuning.PROOF_MARGIN)
 
     def prove(self) -> None:
         solver, shape = self.solver, self.objective.shape

@@ -24,7 +24,7 @@ def slide(
 ) -> Sliding | None:
     """`curvature` is the intercepts'. None where a factor would cost more than it saves."""
     shape, penalty = objective.shape, objective.penalty
-    if penalty.is_smooth or penalty.is_grouped or not curvature > 0:
+    if not penalty.suits_coordinate_descent or not curvature > 0:
         return None
     if warm.sliding is None:
         use_float32 = sketches_in_float32(objective)
