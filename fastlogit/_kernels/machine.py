@@ -16,6 +16,7 @@ from typing import Any
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
+SERIAL_LAYERS = ("disabled", "sequential")  # threadpoolctl's words for a BLAS without threads.
 
 
 def default_threads() -> int:
@@ -75,7 +76,9 @@ _last_libraries: list[Any] = []
 
 @lru_cache(maxsize=1)
 def _find_libraries(n_modules: int) -> list[Any]:
-    return sys.modules["threadpoolctl"].ThreadpoolController().lib_controllers
+    """Those that have threads. A serial BLAS reports one thread, which nobody asked for."""
+    libraries = sys.modules["threadpoolctl"].ThreadpoolController().lib_controllers
+    return [each for each in libraries if getattr(each, "threading_layer", "") not in SERIAL_LAYERS]
 
 
 @cache

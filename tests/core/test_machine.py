@@ -1,7 +1,9 @@
 """The default number of threads, and fits at the edges of a process's life."""
 
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,6 +51,55 @@ print(threading.active_count() > 1)
 @pytest.mark.skipif(machine.default_threads() < 2, reason="needs two CPUs")
 def test_threadpoolctl_limits_the_threads():
     assert run_python(LIMITED).split() == ["1", "True"]
+
+
+def blas(layer, threads):
+    return SimpleNamespace(threading_layer=layer, num_threads=threads)
+
+
+def openmp(threads):
+    return SimpleNamespace(num_threads=threads)
+
+
+@pytest.mark.parametrize(
+    ("libraries", "variables", "expected"),
+    [
+        ([blas("pthreads", 8), blas("disabled", 1), openmp(8)], {}, 8),  # As scs and cvxopt bring.
+        ([blas("sequential", 1)], {}, 8),
+        ([blas("pthreads", 3), blas("disabled", 1), openmp(8)], {}, 3),
+        ([blas("disabled", 1), openmp(1)], {}, 1),
+        ([blas("pthreads", 1), blas("pthreads", 8)], {}, 1),  # One was loaded after the limit.
+        ([blas("pthreads", 8), blas("disabled", 1)], {"OMP_NUM_THREADS": "2"}, 2),
+        ([blas("pthreads", 1), openmp(8)], {"OPENBLAS_NUM_THREADS": "1"}, 8),
+    ],
+)
+def test_a_serial_blas_is_not_a_limit(libraries, variables, expected, monkeypatch):
+    controller = SimpleNamespace(lib_controllers=libraries)
+    threadpoolctl = SimpleNamespace(ThreadpoolController=lambda: controller)
+    monkeypatch.setitem(sys.modules, "threadpoolctl", threadpoolctl)
+    monkeypatch.setattr(machine, "_find_libraries", machine._find_libraries.__wrapped__)
+    monkeypatch.setattr(machine, "_last_libraries", [])
+    monkeypatch.setattr(machine, "cpu_quota", lambda: np.inf)
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(machine.os, "environ", variables)
+    assert machine.default_threads() == expected
+
+
+IN_JOBLIB = """
+import joblib
+
+def threads():
+    import threadpoolctl
+    from fastlogit._kernels import machine
+    return machine.default_threads()
+
+with joblib.parallel_config("loky", inner_max_num_threads=1):
+    print(*joblib.Parallel(2)(joblib.delayed(threads)() for _ in range(2)))
+"""
+
+
+def test_joblib_limits_the_threads_of_its_workers():
+    assert run_python(IN_JOBLIB).split() == ["1", "1"]
 
 
 AFTER_THE_END = """
