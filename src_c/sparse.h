@@ -255,22 +255,36 @@ static void sparse_sums(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, int
 }
 
 #if FL_BITS == 64
+INLINE int is_rising(sparse_job job, ptrdiff_t first, ptrdiff_t end) {
+    for (ptrdiff_t e = first + 1; e < end; e++)
+        if (column_at(job, e) <= column_at(job, e - 1)) return 0;
+    return 1;
+}
+
+/* A row that is not in order has its own loop, where no branch depends on the order. */
 static void sparse_gram(const fl_sparse *x, ptrdiff_t first, ptrdiff_t rows, const double *weights,
                         double *out, ptrdiff_t ldo) {
     value_kind kind = !x->values ? ONES : x->wide_values ? DOUBLES : FLOATS;
     sparse_job job = {x->wide_indices, kind, 0, *x, first, rows, 1, 1, 0, 0};
-    for (ptrdiff_t r = 0; r < rows; r++)
-        for (ptrdiff_t e = row_start(job, r), end = row_start(job, r + 1); e < end; e++) {
+    for (ptrdiff_t r = 0; r < rows; r++) {
+        ptrdiff_t end = row_start(job, r + 1);
+        int is_in_order = is_rising(job, row_start(job, r), end);
+        for (ptrdiff_t e = row_start(job, r); e < end; e++) {
             ptrdiff_t i = column_at(job, e);
             double scaled = weights[r] * value_at(job, e);
             out[i * ldo + i] += scaled * value_at(job, e);
+            if (is_in_order) {
+                for (ptrdiff_t later = e + 1; later < end; later++)
+                    out[i * ldo + column_at(job, later)] += scaled * value_at(job, later);
+                continue;
+            }
             for (ptrdiff_t later = e + 1; later < end; later++) {
-                ptrdiff_t j = column_at(job, later);
+                ptrdiff_t j = column_at(job, later), low = MIN(i, j), high = i + j - low;
                 double product = scaled * value_at(job, later);
-                if (i < j) out[i * ldo + j] += product;
-                else out[j * ldo + i] += i == j ? 2 * product : product; /* Not in order. */
+                out[low * ldo + high] += i == j ? 2 * product : product;
             }
         }
+    }
 }
 #endif
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels import MaybeNone
-from .._kernels.columns import find_neighbours, has_repeats, keep_columns, keep_rows
+from .._kernels.columns import find_neighbours, has_repeats, keep_columns, keep_rows, sum_repeats
 from .._kernels.gram import transposed_product
 from .._kernels.pool import map_reduce, shard_rows
 from .._kernels.predict import Output, predict
@@ -87,9 +87,16 @@ class Design(Storage):
 
     sparse: Sparse | Any  # None for a dense X.
     scale: MaybeNone
+    may_repeat = True  # Whether a row may have two entries in one column, for all that is known.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _transformed, (self.n_rows, self.panels, self.sparse, self.centre, self.scale)
+
+    def _derived(self, rows: int, panels: tuple[np.ndarray, ...], *rest: Any) -> Design:
+        """Another design, which has no repeats that this one lacks."""
+        design = _transformed(rows, panels, *rest)
+        design.may_repeat = self.may_repeat
+        return design
 
     @property
     def is_float32(self) -> bool:
@@ -120,7 +127,7 @@ class Design(Storage):
             panel[rows] if isinstance(rows, slice) else _take(panel, rows, 0, threads)
             for panel in self.panels
         )
-        return _transformed(
+        return self._derived(
             n, panels, self.sparse and self._take_sparse(rows), self.centre, self.scale
         )
 
@@ -142,7 +149,7 @@ class Design(Storage):
             means = csr_array(np.ones((self.n_rows, 1))) @ csr_array(shifts[None])
             sparse = Sparse.of(sparse.to_csr() - means)
         is_needed = centre.any() or (scale != 1).any()
-        return _transformed(
+        return self._derived(
             self.n_rows, self.panels, sparse, *((centre, scale) if is_needed else (None, None))
         )
 
@@ -162,11 +169,14 @@ class Design(Storage):
 
     def canonical(self) -> Design:
         """With repeated entries summed. Products do not mind them, but squares do."""
-        if self.sparse is None or self.sparse.starts is None or not has_repeats(self):
+        if self.sparse is None or self.sparse.starts is None or not self.may_repeat:
             return self
-        csr = self.sparse.to_csr().copy()
-        csr.sum_duplicates()
-        return _transformed(self.n_rows, self.panels, Sparse.of(csr), self.centre, self.scale)
+        design = self
+        if has_repeats(self):
+            sparse = Sparse(*sum_repeats(self), self.sparse.columns)
+            design = _transformed(self.n_rows, self.panels, sparse, self.centre, self.scale)
+        design.may_repeat = False
+        return design
 
     def dense_columns(self) -> np.ndarray:
         """A copy of the intercept's column and the dense ones, as the kernels see them."""
@@ -195,7 +205,7 @@ class Design(Storage):
         if len(dense) < len(columns):
             sparse = self._select_sparse(columns[len(dense) :] - self.n_dense, threads)
         transform = (None, None) if self.centre is None else (self.centre[dense], self.scale[dense])
-        return _transformed(self.n_rows, tuple(panels), sparse, *transform)
+        return self._derived(self.n_rows, tuple(panels), sparse, *transform)
 
     def _select_sparse(self, columns: np.ndarray, threads: int | None) -> Sparse:
         places = np.full(self.sparse.columns, -1, np.int32)

@@ -24,7 +24,10 @@ def read_design(
     lenient: bool = False,
     categorical: Collection[str] = (),
 ) -> tuple[Design, Schema]:
-    """X without the `excluded` columns, and its schema. With a `known` one, X is matched to it."""
+    """X without the `excluded` columns, and its schema. With a `known` one, X is matched to it.
+
+    A fit has its repeated sparse entries summed here, once. A prediction reads them only once.
+    """
     if known is not None and known.formula is not None:
         return known.formula.read(X, unseen), known
     if type(X) is not np.ndarray and is_table(X):
@@ -33,7 +36,7 @@ def read_design(
         return read_table(X, known, unseen, excluded, lenient, categorical)
     design = _read_sparse(X) if is_sparse(X) else _read_dense(X)
     if known is None:
-        return design, Schema(design.n_columns)
+        return design.canonical(), Schema(design.n_columns)
     if known.levels:
         raise TypeError("X must be a table, because the model has categorical columns.")
     known.require_columns(design.n_columns)

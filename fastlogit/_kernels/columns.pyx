@@ -40,14 +40,14 @@ cdef inline const fl_sparse *sparse_rows(
 
 
 def find_neighbours(Storage design, Py_ssize_t start, Py_ssize_t stop):
-    """For each sparse column, the last earlier one that shares one of these rows with it, or -1.
-
-    A row whose columns are out of order gives a later one.
-    """
+    """For each sparse column, the last earlier one that shares one of these rows with it, or -1."""
     cdef const fl_sparse *x = sparse_rows(design, start, stop)
     neighbours = np.full(design.matrix.columns - design.matrix.dense, -1, np.intp)
     cdef cnp.npy_intp *before = <cnp.npy_intp *>cnp.PyArray_DATA(neighbours)
     cdef Py_ssize_t row, entry, column, previous
+    if not rows_rise(x, start, stop):
+        find_neighbours_by_columns(x, start, stop, before, len(neighbours))
+        return neighbours
     with nogil:
         for row in range(start, stop):
             previous = -1
@@ -57,6 +57,33 @@ def find_neighbours(Storage design, Py_ssize_t start, Py_ssize_t stop):
                     before[column] = previous
                 previous = column
     return neighbours
+
+
+cdef int find_neighbours_by_columns(
+    const fl_sparse *x, Py_ssize_t start, Py_ssize_t stop, cnp.npy_intp *before, Py_ssize_t columns
+) except -1:
+    """For rows that are not in order. Dealing their entries out is quicker than sorting them."""
+    cdef Py_ssize_t first = row_start(x, start), end = row_start(x, stop), row, entry, column
+    cdef cnp.npy_intp[::1] free = np.zeros(columns + 1, np.intp)
+    cdef cnp.npy_intp[::1] rows = np.empty(end - first, np.intp)
+    cdef cnp.npy_intp[::1] previous = np.full(stop - start, -1, np.intp)
+    with nogil:
+        for entry in range(first, end):
+            free[1 + integer_at(x.indices, x.wide_indices, entry)] += 1
+        for column in range(columns):
+            free[column + 1] += free[column]
+        for row in range(start, stop):
+            for entry in range(row_start(x, row), row_start(x, row + 1)):
+                column = integer_at(x.indices, x.wide_indices, entry)
+                rows[free[column]] = row - start
+                free[column] += 1
+        first = 0
+        for column in range(columns):
+            for entry in range(first, free[column]):
+                before[column] = max(before[column], previous[rows[entry]])
+                previous[rows[entry]] = column
+            first = free[column]
+    return 0
 
 
 def survey_columns(Storage design):
@@ -166,32 +193,97 @@ def keep_rows(Storage design, cnp.ndarray rows not None):
     return starts, indices, values
 
 
+cdef Py_ssize_t count_falls(
+    const fl_sparse *x, const index *indices, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """How many entries are not beyond the one before them in their row.
+
+    One loop over all the entries vectorises well. The falls between rows are then taken back.
+    """
+    cdef Py_ssize_t first = row_start(x, start), end = row_start(x, stop), falls = 0, row, entry
+    for entry in range(first + 1, end):
+        falls += indices[entry] <= indices[entry - 1]
+    for row in range(start + 1, stop):
+        entry = row_start(x, row)
+        if first < entry < row_start(x, row + 1):
+            falls -= indices[entry] <= indices[entry - 1]
+    return falls
+
+
+cdef bint rows_rise(const fl_sparse *x, Py_ssize_t start, Py_ssize_t stop) noexcept:
+    """Whether each of these rows has its columns in order, and none of them twice."""
+    with nogil:
+        if x.wide_indices:
+            return count_falls(x, <int64_t *>x.indices, start, stop) == 0
+        return count_falls(x, <int32_t *>x.indices, start, stop) == 0
+
+
 def has_repeats(Storage design):
     """Whether some row has two entries in one column."""
     cdef const fl_sparse *x = sparse_rows(design, 0, 0)
+    if rows_rise(x, 0, design.matrix.rows):
+        return False
     last_rows = np.zeros(design.matrix.columns - design.matrix.dense, np.intp)
     cdef cnp.npy_intp *last = <cnp.npy_intp *>cnp.PyArray_DATA(last_rows)
-    cdef Py_ssize_t row, entry, column, start, stop
+    cdef Py_ssize_t row, entry, column
     cdef bint repeats = False
     with nogil:
         for row in range(design.matrix.rows):
-            start, stop = row_start(x, row), row_start(x, row + 1)
-            if (is_rising(<int64_t *>x.indices, start, stop) if x.wide_indices
-                    else is_rising(<int32_t *>x.indices, start, stop)):
-                continue
-            for entry in range(start, stop):
+            for entry in range(row_start(x, row), row_start(x, row + 1)):
                 column = integer_at(x.indices, x.wide_indices, entry)
                 repeats |= last[column] == row + 1
                 last[column] = row + 1
+            if repeats:
+                break
     return repeats
 
 
-cdef inline bint is_rising(const index *indices, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    cdef index signs = 0
-    cdef Py_ssize_t entry
-    for entry in range(start + 1, stop):
-        signs |= indices[entry] - indices[entry - 1] - 1
-    return signs >= 0
+cdef void sum_entries(
+    const fl_sparse *x, Py_ssize_t rows, int64_t *ends, int64_t *starts, index *indices,
+    real *values,
+) noexcept nogil:
+    """`ends[j]` is one past the place of column j's latest entry. All the outputs start at zero."""
+    cdef Py_ssize_t row, entry, place, count = 0
+    cdef index column
+    cdef bint is_new
+    for row in range(rows):
+        for entry in range(row_start(x, row), row_start(x, row + 1)):
+            column = (<const index *>x.indices)[entry]
+            is_new = ends[column] <= starts[row]
+            place = count if is_new else ends[column] - 1
+            indices[place] = column
+            values[place] += (<const real *>x.values)[entry]
+            ends[column] = place + 1
+            count += is_new
+        starts[row + 1] = count
+
+
+def sum_repeats(Storage design):
+    """(starts, indices, values) of a CSR part, with one entry for each cell. It sorts nothing."""
+    cdef const fl_sparse *x = sparse_rows(design, 0, 0)
+    if x.values == NULL:
+        raise ValueError("Codes have no values to sum.")
+    cdef Py_ssize_t rows = design.matrix.rows, count = row_start(x, rows)
+    cdef cnp.ndarray ends = np.zeros(design.matrix.columns - design.matrix.dense, np.int64)
+    cdef cnp.ndarray starts = np.zeros(rows + 1, np.int64)
+    # Pages that are never written take no memory.
+    cdef cnp.ndarray indices = np.zeros(count, np.int64 if x.wide_indices else np.int32)
+    cdef cnp.ndarray values = np.zeros(count, np.float64 if x.wide_values else np.float32)
+    cdef int64_t *end = <int64_t *>cnp.PyArray_DATA(ends)
+    cdef int64_t *start = <int64_t *>cnp.PyArray_DATA(starts)
+    cdef void *columns = cnp.PyArray_DATA(indices)
+    cdef void *sums = cnp.PyArray_DATA(values)
+    with nogil:
+        if x.wide_indices and x.wide_values:
+            sum_entries(x, rows, end, start, <int64_t *>columns, <double *>sums)
+        elif x.wide_values:
+            sum_entries(x, rows, end, start, <int32_t *>columns, <double *>sums)
+        elif x.wide_indices:
+            sum_entries(x, rows, end, start, <int64_t *>columns, <float *>sums)
+        else:
+            sum_entries(x, rows, end, start, <int32_t *>columns, <float *>sums)
+    count = start[rows]
+    return starts if x.wide_starts else starts.astype(np.int32), indices[:count], values[:count]
 
 
 def by_columns(Storage design not None):
