@@ -98,7 +98,8 @@ def test_marginal_effects(ax, classes):
 def test_calibration(ax):
     X, y = fit_arguments().values()
     model = fastlogit.fit(X, y)
-    seen, predicted = calibration_curve(y, model.predict_proba(X)[:, 1], strategy="quantile")
+    chances = model.predict_proba(X)[:, 1]
+    seen, predicted = calibration_curve(y, chances, n_bins=5, strategy="quantile")
     assert_allclose(
         plot.calibration(model, X, y, ax, bins=5).lines[0].get_data(), [predicted, seen]
     )
