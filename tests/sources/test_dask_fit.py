@@ -151,7 +151,7 @@ def test_data_that_changes_on_a_cluster_is_refused():
 
     SHARED[:] = np.split(X, 3)
     with (
-        Client(processes=False, n_workers=1, dashboard_address=None),
+        Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0"),
         pytest.raises(ValueError, match="changed between reads"),
     ):
         fastlogit.dask.fit(da.concatenate(blocks), y, callback=change)
