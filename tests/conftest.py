@@ -1,7 +1,26 @@
+import os
+
 import pytest
 
 from fastlogit._kernels import simd
 from fastlogit._sources.source import Source
+
+# fastlogit itself warns in none of these categories.
+DEPRECATIONS = (
+    "DeprecationWarning",
+    "PendingDeprecationWarning",
+    "FutureWarning",
+    "numpy.exceptions.VisibleDeprecationWarning",
+)
+
+
+def pytest_configure(config):
+    """Another library's deprecation fails CI, which sets the variable. Elsewhere it is shown."""
+    if os.environ.get("FASTLOGIT_WERROR") == "1":
+        return
+    ignored = [line for line in config.getini("filterwarnings") if line.startswith("ignore")]
+    for line in [*(f"default::{name}" for name in DEPRECATIONS), *ignored]:  # The last one wins.
+        config.addinivalue_line("filterwarnings", line)
 
 
 @pytest.fixture(params=simd.available())

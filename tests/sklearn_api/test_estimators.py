@@ -25,7 +25,6 @@ from fastlogit import LogisticRegression, LogisticRegressionCV
 
 HAS_ALPHA = "alpha" in linear_model.LogisticRegression().get_params()
 EXACT = {"solver": "newton-cholesky", "tol": 1e-12}
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
 @pytest.mark.filterwarnings("ignore")
