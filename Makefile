@@ -8,8 +8,8 @@ NATIVE_SOURCES := $(shell find src_c -maxdepth 1 -type f) \
 # Where these pin OpenBLAS to an older processor, they would handicap what we compare with.
 NATIVE_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 
-.PHONY: docs figures fuzz test test-wheel test-install test-oldest test-arm test-clients \
-	test-windows demo lint dist sanitize clean \
+.PHONY: docs figures fuzz test test-wheel test-install test-oldest test-newest test-arm \
+	test-clients test-windows demo lint dist sanitize clean \
 	bench bench-peers bench-versus bench-compare bench-trials bench-history baseline
 
 test: .venv/.installed
@@ -28,17 +28,23 @@ lint: .venv/.installed
 		examples/extension/*.pyx
 	PYTHONPATH=tests/packaging "$(BIN)/lint-imports" --no-cache --no-logo
 	"$(BIN)/mypy" fastlogit
+	$(CC) -fsyntax-only -std=gnu11 -Wall -Wextra -Werror -Isrc_c -DFL_BITS=64 -DFL_TABLE=table \
+		src_c/*.c src_c/checks/*.c
 
-# The wheel is built from the sdist, which proves that the sdist is complete.
+# Fills dist/ with the tools in the folder $(1). The wheel is built from the sdist, which proves
+# that the sdist is complete.
+define build_distributions
+rm -rf dist build/dist.done
+"$(1)/python" -m build --quiet
+if [ "$$(uname)" = Linux ]; then \
+	PATH="$(1):$$PATH" auditwheel repair --wheel-dir dist dist/*.whl && rm dist/*-linux_*.whl; \
+fi
+endef
+
 dist: build/dist.done
 
 build/dist.done: $(shell find fastlogit -name '*.py' -o -name '*.pyi') .venv/.installed
-	rm -rf dist
-	"$(BIN)/python" -m build --quiet
-ifeq ($(shell uname),Linux)
-	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist dist/*.whl
-	rm dist/*-linux_*.whl
-endif
+	$(call build_distributions,$(BIN))
 	mkdir -p build && touch $@
 
 test-wheel: dist
@@ -54,6 +60,19 @@ test-oldest: dist
 	$(OLDEST)/bin/pip install --quiet dist/*.whl pytest mpmath pandas scikit-learn \
 		$$(sed -n '/^dependencies/p' pyproject.toml | grep -oE '(numpy|scipy)>=[0-9.]+' | tr '>' =)
 	$(OLDEST)/bin/pytest -o pythonpath=tests tests/kernels tests/fit $(ARGS)
+
+# The suite and the wheel's own tests, on a wheel for the newest Python, with the newest libraries.
+# tests/tracking imports benchmarks/ from the root, where the sources would hide the wheel.
+NEWEST_PYTHON ?= python3.14
+NEWEST := $(CURDIR)/build/newest
+test-newest:
+	"$(NEWEST_PYTHON)" -m venv --clear "$(NEWEST)"
+	"$(NEWEST)/bin/pip" install --quiet build \
+		"auditwheel; sys_platform == 'linux'" "patchelf; sys_platform == 'linux'"
+	$(call build_distributions,$(NEWEST)/bin)
+	"$(NEWEST)/bin/pip" install --quiet "$$(echo dist/*.whl)[dev]"
+	"$(NEWEST)/bin/pytest" -o pythonpath=tests -o cache_dir="$(NEWEST)/cache" tests \
+		--ignore tests/tracking -m "not clients" -k "not from_source" $(ARGS)
 
 # It needs PostgreSQL's initdb and pg_ctl on the path, and they do not run as root.
 DATABASE := $(CURDIR)/build/postgres
@@ -128,7 +147,7 @@ baseline: .venv/.installed
 	"$(BIN)/python" -m benchmarks.tracking.baseline
 
 # Python itself is not instrumented, so the sanitizer's runtime has to be loaded ahead of it.
-SANITIZED := build/sanitize
+SANITIZED := build/sanitize/$(notdir $(lastword $(CC)))
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 ifeq ($(shell uname),Darwin)
 PRELOAD = DYLD_INSERT_LIBRARIES="$$($(CC) -print-file-name=libclang_rt.asan_osx_dynamic.dylib)"
@@ -138,19 +157,22 @@ ASAN_RUNTIME = $(if $(findstring clang,$(shell $(CC) --version)),$(CLANG_RUNTIME
 PRELOAD = LD_PRELOAD="$$($(CC) -print-file-name=$(ASAN_RUNTIME))"
 endif
 
-# The build starts from a copy of the sources, so that it shares no objects with the normal one.
-# Instrumented code takes many minutes to compile at -O3.
+SANITIZED_TESTS := tests/kernels tests/core tests/many tests/data/test_sparse_order.py \
+	tests/fit/test_solvers.py tests/fit/test_l1_and_bounds.py tests/fit/test_diagnosis.py \
+	tests/fit/test_ordinal.py tests/fit/test_conditional.py tests/fit/test_group_lasso.py \
+	tests/fit/test_dual_ascent.py tests/inference/test_absorb.py tests/inference/test_firth.py
+
+# The build shares no objects with the normal one, and compiles only what has changed.
+# Python files are copied anew, so that none outlives its source.
 # Pytest captures at Python's level only, or an abort would take the sanitizer's report with it.
 sanitize: .venv/.installed
-	rm -rf $(SANITIZED)
-	mkdir -p $(SANITIZED)/source
-	cp -R $(BUILD_FILES) $(wildcard README* LICENSE*) fastlogit src_c $(SANITIZED)/source
-	find $(SANITIZED)/source -name '*.so' -delete
-	CC="$(CC)" FASTLOGIT_OPTIMISATION="-Og -g1" CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
-		"$(BIN)/python" -m pip install --quiet --no-deps --target $(SANITIZED)/site ./$(SANITIZED)/source
+	mkdir -p $(SANITIZED)/site
+	find $(SANITIZED)/site -name '*.py' -delete
+	CC="$(CC)" FASTLOGIT_OPTIMISATION="-O1 -g1 -DFL_FEW_COPIES" \
+		CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" "$(BIN)/python" setup.py --quiet \
+		build --build-lib $(SANITIZED)/site --build-temp $(SANITIZED)/objects
 	$(PRELOAD) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH="$(CURDIR)/$(SANITIZED)/site" \
-		"$(BIN)/python" -P -m pytest -o pythonpath=tests tests/kernels tests/core tests/fit/test_solvers.py \
-		tests/fit/test_l1_and_bounds.py tests/fit/test_diagnosis.py tests/many --capture=sys $(ARGS)
+		"$(BIN)/python" -P -m pytest -o pythonpath=tests $(SANITIZED_TESTS) --capture=sys $(ARGS)
 
 clean:
 	rm -rf build dist *.egg-info .*_cache .venv/.installed

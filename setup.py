@@ -112,10 +112,14 @@ directives = {
     "freethreading_compatible": True,
 }
 # Where processes are not forked, each of Cython's workers would run this script again.
+if PLATFORM.startswith("linux"):
+    multiprocessing.set_start_method("fork", force=True)  # The default only until Python 3.13.
 workers = os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0
+# The generated C holds NumPy's own declarations, which may not compile with another's headers.
+generated = f"build/cython/numpy-{np.__version__}"
 setup(
     ext_modules=cythonize(
-        kernels, build_dir="build/cython", compiler_directives=directives, nthreads=workers
+        kernels, build_dir=generated, compiler_directives=directives, nthreads=workers
     ),
     cmdclass={"build_ext": BuildKernels},
 )

@@ -41,8 +41,17 @@ typedef real vec __attribute__((vector_size(VECTOR_BITS / 8)));
 typedef integer mask __attribute__((vector_size(VECTOR_BITS / 8)));
 typedef word bits __attribute__((vector_size(VECTOR_BITS / 8)));
 
+/* Each inlined copy folds its own constants. Under the sanitizers, so many copies take many minutes
+ * to compile, and FL_FEW_COPIES brings that down to seconds. */
+#if defined(FL_FEW_COPIES)
+#define INLINE static inline
+#else
 #define INLINE static inline __attribute__((always_inline))
-#if defined(__clang__)
+#endif
+
+#if defined(FL_FEW_COPIES)
+#define UNROLLED
+#elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #pragma clang diagnostic ignored "-Wpass-failed"
 #else

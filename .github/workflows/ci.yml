@@ -10,15 +10,14 @@ permissions:
 
 jobs:
   test:
-    strategy:
-      matrix:
-        python: ["3.11", "3.14"]
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version: |
+            3.14
+            3.11
       - run: .ci/run
 
   oldest-and-arm:
