@@ -25,6 +25,8 @@ from fastlogit import LogisticRegression, LogisticRegressionCV
 
 HAS_ALPHA = "alpha" in linear_model.LogisticRegression().get_params()
 EXACT = {"solver": "newton-cholesky", "tol": 1e-12}
+# Each version of scikit-learn's own LogisticRegressionCV announces changes to its defaults.
+with_their_cv = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -80,6 +82,7 @@ def test_same_optimum(classes, options):
         {"class_weight": "balanced", "fit_intercept": False},
     ],
 )
+@with_their_cv
 def test_same_cross_validation(classes, options):
     X, y = draw(1, 200, 5, classes)
     y, weights = np.array(list("abc"))[y], np.random.default_rng(0).random(200)
@@ -99,6 +102,7 @@ def test_same_cross_validation(classes, options):
     assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
 
 
+@with_their_cv
 def test_metadata_routing():
     X, y = draw(2, 200, 3)
     with sklearn.config_context(enable_metadata_routing=True):
