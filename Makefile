@@ -172,7 +172,8 @@ sanitize: .venv/.installed
 		CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" "$(BIN)/python" setup.py --quiet \
 		build --build-lib $(SANITIZED)/site --build-temp $(SANITIZED)/objects
 	$(PRELOAD) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH="$(CURDIR)/$(SANITIZED)/site" \
-		"$(BIN)/python" -P -m pytest -o pythonpath=tests $(SANITIZED_TESTS) --capture=sys $(ARGS)
+		"$(BIN)/python" -P -m pytest -o pythonpath=tests $(SANITIZED_TESTS) \
+		--numprocesses=auto -p no:benchmark --capture=sys $(ARGS)
 
 clean:
 	rm -rf build dist *.egg-info .*_cache .venv/.installed
