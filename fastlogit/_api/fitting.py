@@ -123,7 +123,7 @@ def _solve(
     if options.intercept and problem.has_one_class:
         return _certain(problem.data)
     if options.firth:
-        from .._inference.firth import solve_firth
+        from .._firth.solving import solve_firth
 
         return solve_firth(objective, start, control, problem.scales())
     return solve(objective, start, control)

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 
 from .._core import tuning
 from .._core.diagonal import exclusive_runs
-from .._core.solver import Solver
 from .._data.design import ColumnTransform, Design
 from .._data.inputs import pair_rows
 from .._data.memory import require_memory
@@ -22,13 +21,14 @@ from .._data.messages import BadValueError, listed, require_choice, warn
 from .._data.stacks import ROWS, X_ROW, Stack, read_stack
 from .._data.targets import class_totals
 from .._diagnosis.aliasing import aliased_features
+from .._firth.evaluator import FirthEvaluator
+from .._firth.ranges import FirthRangeFits
 from .._kernels.loss import Meat
 from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce
 from .._objective.batch import Batch
 from .._objective.objective import NonFiniteError, Objective, WarmStart
 from .._objective.ranges import FIGURES, RangeFits
-from .._objective.split import FIRTH_TOL, SplitEvaluator
 from .._results.coefficients import STORES, finished
 from .._results.models import Models
 from .._results.record import Inference
@@ -150,8 +150,8 @@ class _Job:
         fixed, with_one = (self.shape.but(rows=rows).newton_time() for rows in (0, 1))
         times = 2 * (fixed + (with_one - fixed) * stack.places[:, ROWS])
         is_small = times < 4 * tuning.SMALL
-        if self._can_compile():
-            small = np.flatnonzero(pending & is_small)
+        small = np.flatnonzero(pending & is_small)
+        if len(small) and self._can_compile():
             pending[small] = self._fit_compiled(small, times[small])
         is_shared = stack.groups is None and not stack.places[:, X_ROW].any()
         if (
@@ -177,17 +177,12 @@ class _Job:
     def _fit_compiled(self, indices: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Returns which of them need a closer look."""
         stack, options, models, layout = self.stack, self.options, self.models, self.layout
-        polish_rows = SMALL_ENTRIES / max(self.shape.dense + self.shape.entries, 1)
-        polish_rows = sys.maxsize if self.has_errors else int(polish_rows)
-        tol = FIRTH_TOL if options.firth else -1 if options.tol is None else options.tol
-        start, meat = layout.start(options.start, self.penalty), Meat.NO_MEAT
-        if options.covariance == "robust":
-            meat = Meat.BY_CASE if stack.weighting == "frequencies" else Meat.BY_ROW
+        start = layout.start(options.start, self.penalty)
         if self.has_errors:
             models.reserve_errors(options.covariance, stack.weighting == "sample")
 
         def fit_run(run: np.ndarray) -> list[np.ndarray]:
-            fits = RangeFits(self._solver(), tol, polish_rows, start, self.has_errors, meat)
+            fits = self._range_fits(start)
             labels, places = stack.of_models(run)
             thetas, figures, covariances = fits.fit(
                 stack.design, labels, stack.shares, stack.weights, stack.offset, places
@@ -209,17 +204,33 @@ class _Job:
         runs = np.split(indices, np.flatnonzero(np.diff(times.cumsum() // time)) + 1)
         return np.concatenate(map_reduce(fit_run, runs, options.threads))
 
-    def _solver(self) -> Solver:
+    def _range_fits(self, start: np.ndarray | None) -> RangeFits:
         """Each thread's has class weights of its own, which it fills for each model."""
+        options, penalty = self.options, self.penalty
         empty = self.empty.changed(class_weights=np.ones(len(self.stack.classes)))
-        objective, max_iter = Objective(empty, self.penalty), self.options.max_iter
-        if not self.options.firth:
-            use_newton(objective, solver := make_solver(objective, Control(0, max_iter)))
-            return solver
-        evaluator = SplitEvaluator(self.penalty.n_features, has_firth=True)
-        solver = Solver(objective.loss, self.penalty, evaluator, FIRTH_TOL, max_iter)
-        solver.use_scoring()
-        return solver
+        objective = Objective(empty, penalty)
+        polish_rows = sys.maxsize
+        if not self.has_errors:
+            polish_rows = int(SMALL_ENTRIES / max(self.shape.dense + self.shape.entries, 1))
+        if options.firth:
+            evaluator = FirthEvaluator(penalty.n_features, penalty.pinned)
+            solver = evaluator.solver(objective.loss, penalty, options.max_iter)
+            return FirthRangeFits(
+                solver, polish_rows=polish_rows, start=start, has_errors=self.has_errors
+            )
+        meat = Meat.NO_MEAT
+        if options.covariance == "robust":
+            meat = Meat.BY_CASE if self.stack.weighting == "frequencies" else Meat.BY_ROW
+        solver = make_solver(objective, Control(0, options.max_iter))
+        use_newton(objective, solver)
+        return RangeFits(
+            solver,
+            tol=options.tol,
+            polish_rows=polish_rows,
+            start=start,
+            has_errors=self.has_errors,
+            meat=meat,
+        )
 
     def _problem(
         self, index: int, columns: _Columns | None = None, threads: int | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,21 +16,27 @@ from .._data.memory import require_memory
 from .._data.messages import listed, require_choice, warn
 from .._data.outcomes import read_outcomes
 from .._data.targets import read_weights, require_finite, weighting_of
-from .._objective.candidates import Firth, Test
+from .._objective.candidates import CandidateStatus, Test
 from .._results.scan import Scan
 from ..exceptions import RankWarning, SeparationWarning
 from .options import Options
 from .problem import require_absorbing
 from .progress import progress_bar
 from .reporting import advising_on_missing
-from .scanner import COEF, GAP, HAS_FIRTH, STATISTIC, STD_ERROR, VERDICT, N, Scanner
+from .scanner import COEF, GAP, HAS_FIRTH, STATISTIC, STATUS, STD_ERROR, FirthUse, N, Scanner
 
 TESTS = {"wald": Test.WALD, "lr": Test.LIKELIHOOD_RATIO, "score": Test.SCORE}
-FIRTH = {False: Firth.NEVER, "fallback": Firth.FALLBACK, True: Firth.ALWAYS}
-# In the order of `Verdict`.
-STATUSES = np.array(
-    ["stalled", "converged", "separated", "constant", "aliased", "one_class", "invalid", "stalled"]
-)
+STATUSES = {
+    CandidateStatus.FITTED: "converged",
+    CandidateStatus.SEPARATED: "separated",
+    CandidateStatus.CONSTANT: "constant",
+    CandidateStatus.ALIASED: "aliased",
+    CandidateStatus.ONE_CLASS: "one_class",
+    CandidateStatus.INVALID: "invalid",
+    CandidateStatus.UNCONVERGED: "stalled",
+}
+BYTES_PER_CELL = 32.0  # Of the covariates: as given, standardised, and two working copies.
+SQUARE_MATRICES = 10  # About as many Hessians and factors are held at once.
 Found = tuple[np.ndarray, tuple[str, ...] | None]  # A block's findings, and its names.
 
 
@@ -70,8 +75,8 @@ def scan(
     threads, progress : as in `fit`
     """
     require_choice("test", test, tuple(TESTS))
-    require_choice("firth", firth, tuple(FIRTH))
-    if test == "score" and FIRTH[firth] == Firth.ALWAYS:
+    require_choice("firth", firth, tuple(use.value for use in FirthUse))
+    if test == "score" and FirthUse(firth) == FirthUse.ALWAYS:
         raise ValueError('Firth\'s method has no score test. Use test="lr" with it.')
     Options(missing=missing, threads=threads)
     parsed = None
@@ -108,12 +113,17 @@ def scan(
         require_finite(offsets.T, "offset")
 
     scanner = Scanner(
-        covariates, outcomes.codes, row_weights, offsets, TESTS[test], FIRTH[firth], missing_value,
-        threads,
-    )  # fmt: skip
+        covariates=covariates,
+        labels=outcomes.codes,
+        weights=row_weights,
+        offset=offsets,
+        test=TESTS[test],
+        firth=FirthUse(firth),
+        missing_value=missing_value,
+        threads=threads,
+    )
     _report(scanner, names)
-    total = getattr(candidates, "shape", ())[1:2]
-    total = total[0] * len(outcomes.codes) if total and isinstance(total[0], int) else None
+    total = _count_models(candidates, len(outcomes.codes))
     with progress_bar(progress, "model", total) as advance:
         parts = list(_scan_all(scanner, X, candidates, advance))
     if not parts:
@@ -121,18 +131,27 @@ def scan(
     findings = np.concatenate([found for found, _ in parts], axis=1)
     findings = findings if outcomes.has_axis else findings[0]
     has_names = all(own is not None for _, own in parts)
+    statuses = np.array([STATUSES.get(status, "") for status in CandidateStatus])
     return Scan(
-        findings[..., COEF].copy(),
-        findings[..., STD_ERROR].copy(),
-        findings[..., STATISTIC].copy(),
-        findings[..., N].astype(int),
-        STATUSES[findings[..., VERDICT].astype(int)],
-        findings[..., GAP].copy(),
-        findings[..., HAS_FIRTH] == 1,
-        tuple(name for _, own in parts for name in own or ()) if has_names else None,
-        outcomes.names,
-        test,
+        coef=findings[..., COEF].copy(),
+        std_error=findings[..., STD_ERROR].copy(),
+        statistic=findings[..., STATISTIC].copy(),
+        n=findings[..., N].astype(int),
+        status=statuses[findings[..., STATUS].astype(int)],
+        gap=findings[..., GAP].copy(),
+        firth=findings[..., HAS_FIRTH] == 1,
+        names=tuple(name for _, own in parts for name in own or ()) if has_names else None,
+        outcomes=outcomes.names,
+        test=test,
     )
+
+
+def _count_models(candidates: Any, n_outcomes: int) -> int | None:
+    """None where the candidates do not tell their number before they are read."""
+    shape = getattr(candidates, "shape", ())
+    if len(shape) < 2 or not isinstance(shape[1], int):
+        return None
+    return shape[1] * n_outcomes
 
 
 def _read_covariates(inputs: Inputs, n: int) -> tuple[np.ndarray, tuple[str, ...], np.ndarray]:
@@ -143,7 +162,9 @@ def _read_covariates(inputs: Inputs, n: int) -> tuple[np.ndarray, tuple[str, ...
     schema = schema.with_baselines(list(schema.levels), {})
     size = schema.n_features
     require_memory(
-        24.0 * size * (n + 10 * size), f"A scan with {size:,} covariates", "Use fewer of them."
+        BYTES_PER_CELL * size * (n + SQUARE_MATRICES * size),
+        f"A scan with {size:,} covariates",
+        "Use fewer of them.",
     )
     if design.find_cell(LARGEST_VALUE):
         refuse_values(design, schema)
@@ -155,10 +176,6 @@ def _read_covariates(inputs: Inputs, n: int) -> tuple[np.ndarray, tuple[str, ...
     weights = np.ones(design.n_rows) if given is None else given
     if not weights.any():
         raise ValueError("The weights are all zero, so there is nothing to fit.")
-    columns -= columns[:, [weights.argmax()]]  # A constant is then exactly zero.
-    columns *= weights > 0
-    columns -= columns.mean(axis=1, keepdims=True) * (weights > 0)
-    columns /= np.maximum(abs(columns).max(axis=1, keepdims=True), sys.float_info.min)
     if inputs.is_kept is not None:
         whole = np.zeros((1 + size, n))
         whole[:, inputs.is_kept] = np.vstack([weights, columns])
@@ -167,20 +184,17 @@ def _read_covariates(inputs: Inputs, n: int) -> tuple[np.ndarray, tuple[str, ...
 
 
 def _report(scanner: Scanner, names: tuple[str, ...]) -> None:
-    is_dropped = np.zeros(len(names), bool)
-    for null in scanner.nulls:
-        if null.columns is not None and not null.is_separated:
-            is_dropped |= ~np.isin(np.arange(len(names)), null.columns)
-    if is_dropped.any():
+    aliased = sorted({column for null in scanner.nulls for column in null.aliased})
+    if aliased:
         warn(
             "These covariates are combinations of the intercept and earlier ones, and are left "
-            f"out: {listed(np.array(names)[is_dropped].tolist())}.",
+            f"out: {listed([names[column] for column in aliased])}.",
             RankWarning,
         )
     separated = [null for null in scanner.nulls if null.is_separated]
-    if separated and scanner.firth != Firth.ALWAYS:
+    if separated:
         fate = "All its models use Firth's method"
-        if scanner.firth == Firth.NEVER:
+        if scanner.firth == FirthUse.NEVER:
             fate = "The rows that they predict perfectly tell nothing of a candidate"
         warn(
             f"The covariates alone separate the classes of {len(separated):,} outcome(s). {fate}.",

@@ -13,7 +13,10 @@ from .design import Design
 from .values import is_series, is_sparse, is_table
 
 BED_MISSING = -127  # How bed-reader marks a missing call in int8.
-OTHER_MISSING = (-1, -9)  # Other readers' marks, which could also be values.
+PLINK_MISSING = -9  # How PLINK's own reader does, in every type.
+OTHER_MISSING = -1  # Others' mark in int8. It is also a value, in the coding -1, 0, 1.
+LARGEST_DOSAGE = 2
+BAND = 512  # Rows whose cache lines serve all the columns of a run.
 
 
 class Block(NamedTuple):
@@ -28,24 +31,52 @@ class Block(NamedTuple):
         """(some columns, each contiguous; the number in them that stands for a missing value)"""
         columns = self.columns[:, part]
         columns = columns.toarray(order="F") if is_sparse(columns) else columns
+        stored_type = columns.dtype
         columns = as_numbers(columns, "candidates")
         if abs(columns.strides[0]) > abs(columns.strides[1]):
             columns = _by_columns(columns)
-        if missing is not None or columns.dtype != np.int8:
-            return columns, math.nan if missing is None else missing
-        if (mark := int(columns.min())) in OTHER_MISSING and columns.max() == 2:
+        if missing is not None and math.isnan(missing):  # The caller vouches for every number.
+            return columns, missing
+        if missing is None:
+            mark = BED_MISSING if columns.dtype == np.int8 else math.nan
+        else:
+            mark = _as_stored(missing, stored_type)
+        _refuse_other_marks(columns, mark)
+        return columns, mark
+
+
+def _as_stored(mark: float, stored_type: np.dtype) -> float:
+    """A narrow float holds only the nearest number to -999.9."""
+    if stored_type.kind != "f" or abs(mark) > float(np.finfo(stored_type).max):
+        return float(mark)
+    return float(stored_type.type(mark))
+
+
+def _refuse_other_marks(columns: np.ndarray, mark: float) -> None:
+    """In any column that would be calls or dosages but for some reader's marks."""
+    if columns.dtype.kind in "bu":
+        return
+    lowest = np.fmin.reduce(columns, axis=0)
+    suspects = [PLINK_MISSING, BED_MISSING]
+    if columns.dtype == np.int8 and lowest.min() < 0 and columns.max() == LARGEST_DOSAGE:
+        suspects.append(OTHER_MISSING)
+    suspects = [suspect for suspect in suspects if suspect != mark]
+    marked = columns[:, np.isin(lowest, [*suspects, mark])]
+    for suspect in suspects:
+        having = marked[:, (marked == suspect).any(axis=0)]
+        is_no_dosage = (having < 0) | (having > LARGEST_DOSAGE)
+        is_no_mark = ~np.isin(having, [*suspects, mark])
+        if not (is_no_dosage & is_no_mark).any(axis=0).all():
             raise ValueError(
-                f"candidates look like genotypes, with {mark} for a missing call. Pass "
-                f"missing_value={mark}, or missing_value=np.nan if that is a value."
+                f"candidates look like genotypes, with {suspect} for a missing call. Pass "
+                f"missing_value={suspect}, or missing_value=np.nan if that is a value."
             )
-        return columns, BED_MISSING
 
 
 def _by_columns(columns: np.ndarray) -> np.ndarray:
-    """In bands of rows, whose cache lines then serve all the columns."""
     turned = np.empty(columns.shape, columns.dtype, "F")
-    for first in range(0, len(columns), 512):
-        turned[first : first + 512] = columns[first : first + 512]
+    for first in range(0, len(columns), BAND):
+        turned[first : first + BAND] = columns[first : first + BAND]
     return turned
 
 

@@ -3,9 +3,10 @@ from enum import IntEnum
 import numpy as np
 
 FIGURES: tuple[str, ...]
+MAX_ITER: int
 
-class Verdict(IntEnum):
-    UNSETTLED = ...
+class CandidateStatus(IntEnum):
+    DECLINED = ...
     FITTED = ...
     SEPARATED = ...
     CONSTANT = ...
@@ -19,22 +20,16 @@ class Test(IntEnum):
     LIKELIHOOD_RATIO = ...
     SCORE = ...
 
-class Firth(IntEnum):
-    NEVER = ...
-    FALLBACK = ...
-    ALWAYS = ...
-
 class CandidateFits:
     def __init__(
         self,
+        *,
         covariates: np.ndarray,
         labels: np.ndarray,
         weights: np.ndarray,
         offset: np.ndarray | None,
         null: np.ndarray,
         test: Test,
-        firth: Firth,
-        tol: float,
         error: float,
         threads: int,
     ) -> None: ...

@@ -12,8 +12,9 @@ class RangeFits:
     def __init__(
         self,
         solver: Solver,
-        tol: float,
-        polish_rows: int,
+        *,
+        tol: float | None = ...,
+        polish_rows: int = ...,
         start: np.ndarray | None = ...,
         has_errors: bool = ...,
         meat: Meat = ...,

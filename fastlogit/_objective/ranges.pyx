@@ -3,7 +3,7 @@
 import numpy as np
 
 cimport numpy as cnp
-from libc.math cimport NAN, log
+from libc.math cimport NAN, isnan, log
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
@@ -12,21 +12,17 @@ from .._core.penalty cimport is_pinned
 from .._core.solver cimport CONVERGED, DONE, Solver, accuracy_promise
 from .._kernels cimport linalg
 from .._kernels.loss cimport NO_MEAT, Meat, Response
-from .._kernels.memory cimport Buffers, buffer_of, doubles
+from .._kernels.memory cimport buffer_of, doubles
 from .._kernels.rows cimport Reading, close_reading, open_reading, read_rows
-from .._kernels.storage cimport Matrix, Storage, find_transform
+from .._kernels.storage cimport Storage, find_transform
 from .._kernels.sums cimport Query, Sums, class_pairs, no_sums
 from .compiled cimport RowEvaluator
-from .split cimport SOUND, SplitEvaluator
+from .split cimport SOUND
 
 cnp.import_array()
 
 cdef enum:
-    X_ROW, ROWS, Y_ROW, WEIGHT_ROW, OFFSET_ROW  # The columns of `places`.
-
-cdef struct Figures:
-    # All doubles, so that they are the rows of an array.
-    double objective, gap, n_iter, n_passes, weight, loglik, loglik_null, loglik_saturated, n_rows
+    X_ROW, ROWS, Y_ROW, WEIGHT_ROW, OFFSET_ROW, PLACE_SIZE  # The columns of `places`.
 
 FIGURES = (
     "objective", "gap", "n_iter", "n_passes", "weight", "loglik", "loglik_null", "loglik_saturated",
@@ -51,7 +47,9 @@ cdef double add_class_weights(
                 totals[k] += weight * y.shares[row * classes + k]
         elif 0 <= y.labels[row] < classes:
             totals[y.labels[row]] += weight
-    totals[0], totals[1], weight = totals[0] + first, totals[1] + second, 0
+    totals[0] += first
+    totals[1] += second
+    weight = 0
     for k in range(classes):
         if not totals[k] > 0:
             return 0
@@ -64,52 +62,60 @@ cdef void describe_rows(const Reading *rows, Figures *figures) noexcept nogil:
     cdef const Response *y = rows.y
     cdef double weight, share
     cdef Py_ssize_t row, k
-    figures.loglik_saturated, figures.n_rows = 0, rows.stop - rows.start
-    for row in range(rows.start, rows.stop if y.weights or y.shares else 0):
+    figures.loglik_saturated = 0
+    figures.n_rows = rows.stop - rows.start
+    if y.weights:
+        for row in range(rows.start, rows.stop):
+            figures.n_rows -= y.weights[row] == 0
+    if y.shares == NULL:
+        return
+    for row in range(rows.start, rows.stop):
         weight = y.weights[row] if y.weights else 1
-        figures.n_rows -= weight == 0
-        for k in range(max(y.n_scores, 2) if y.shares else 0):
+        for k in range(max(y.n_scores, 2)):
             share = y.shares[row * y.n_scores + k] if k < y.n_scores else 1 - y.shares[row]
-            figures.loglik_saturated += weight * share * log(share) if share > 0 else 0
+            if share > 0:
+                figures.loglik_saturated += weight * share * log(share)
+
+
+cdef int check_places(Storage design, target, weights, offset, cnp.ndarray places) except -1:
+    if places.min(initial=0) < 0:
+        raise ValueError("The models do not fit X.")
+    lengths = {X_ROW: design.n_rows, Y_ROW: len(target)}
+    if weights is not None:
+        lengths[WEIGHT_ROW] = len(weights)
+    if offset is not None:
+        lengths[OFFSET_ROW] = len(offset)
+    for column, length in lengths.items():
+        if (places[:, column] + places[:, ROWS]).max(initial=0) > length:
+            raise ValueError("A model's rows run past the end of its data.")
+    return 0
 
 
 cdef class RangeFits(Buffers):
-    """For one thread. A negative `tol` means the default.
+    """For one thread. Without `tol`, each model gets the default for its size.
 
-    With `has_errors`, each model also gets its covariance: classical, or a sandwich of `meat`.
+    Models of up to `polish_rows` rows go on to 8 digits. With `has_errors`, each also gets its
+    covariance: classical, or a sandwich of `meat`.
     """
 
-    cdef Solver solver
-    cdef RowEvaluator evaluator
-    cdef SplitEvaluator firth  # The same, if it has Firth's penalty.
-    cdef object given_start
-    cdef double tol
-    cdef Py_ssize_t polish_rows
-    cdef bint has_errors, has_intercept
-    cdef Meat meat
-    cdef Matrix X
-    cdef Response y
-    cdef const double *start
-    cdef double *centre
-    cdef double *scale
-    cdef double *pairs
-    cdef double *room
-
     def __init__(
-        self, Solver solver not None, double tol, Py_ssize_t polish_rows, start=None,
+        self, Solver solver not None, *, tol=None, Py_ssize_t polish_rows=0, start=None,
         bint has_errors=False, Meat meat=NO_MEAT,
     ):
         cdef Py_ssize_t n = solver.penalty.n_params, size = solver.penalty.n_features, k
-        self.solver, self.evaluator = solver, <RowEvaluator?>solver.evaluator
-        self.tol, self.polish_rows, self.has_errors, self.meat = tol, polish_rows, has_errors, meat
-        self.given_start, self.start = start, doubles(start, n)
-        self.centre, self.scale = self.vector(size), self.vector(size)
-        if isinstance(self.evaluator, SplitEvaluator):
-            self.firth = self.evaluator
-            self.firth.pinned = solver.penalty.terms.pinned
         if solver.pairs == NULL:
             raise ValueError("The solver must form the Hessian.")
         solver.keeps_hessian = has_errors
+        self.solver = solver
+        self.evaluator = <RowEvaluator?>solver.evaluator
+        self.tol = NAN if tol is None else tol
+        self.polish_rows = polish_rows
+        self.has_errors = has_errors
+        self.meat = meat
+        self.given_start = start
+        self.start = doubles(start, n)
+        self.centre = self.vector(size)
+        self.scale = self.vector(size)
         self.pairs = self.vector(class_pairs(solver.penalty.n_scores) * size * size)
         self.room = self.vector(2 * n * n)
         for k in range(solver.penalty.n_scores):
@@ -120,28 +126,29 @@ cdef class RangeFits(Buffers):
     ):
         """One model for each row of `places`: (row of X, rows, row of y, of weights, of offset).
 
-        Returns their coefficients, their `FIGURES`, which are NaN for one that needs a diagnosis,
+        Returns their coefficients, their `FIGURES`, which are NaN for one that it declines,
         and their covariances or None. All are for X in its own units.
         """
         penalty = self.solver.penalty
         cdef Py_ssize_t count = len(places), n_scores = penalty.n_scores, n = penalty.n_params, i
-        cdef const cnp.npy_intp *place = <cnp.npy_intp *>buffer_of(places, cnp.NPY_INTP, 5 * count)
+        cdef const cnp.npy_intp *place = <cnp.npy_intp *>buffer_of(
+            places, cnp.NPY_INTP, PLACE_SIZE * count
+        )
         target = labels if shares is None else shares
-        ends = places[:, :ROWS + 1].sum(axis=1), *(places[:, ROWS + 1:].T + places[:, ROWS])
-        lengths = design.n_rows, *[None if a is None else len(a) for a in (target, weights, offset)]
-        for own, length in zip(ends, lengths):
-            if length is not None and own.max(initial=0) > length:
-                raise ValueError("A model's rows run past the end of its data.")
-        if places.min(initial=0) < 0 or penalty.n_features != 1 + design.matrix.columns:
+        check_places(design, target, weights, offset, places)
+        if penalty.n_features != 1 + design.matrix.columns:
             raise ValueError("The models do not fit X.")
         cdef Response whole = Response(
-            n_scores, <const int32_t *>buffer_of(labels, cnp.NPY_INT32, len(target)),
-            doubles(shares, len(target) * n_scores),
-            doubles(weights, 0 if weights is None else len(weights)),
-            doubles(offset, 0 if offset is None else len(offset) * n_scores),
+            n_scores=n_scores,
+            labels=<const int32_t *>buffer_of(labels, cnp.NPY_INT32, len(target)),
+            shares=doubles(shares, len(target) * n_scores),
+            weights=doubles(weights, 0 if weights is None else len(weights)),
+            offset=doubles(offset, 0 if offset is None else len(offset) * n_scores),
         )
-        thetas, figures = np.zeros((count, *penalty.shape)), np.full((count, len(FIGURES)), NAN)
+        thetas = np.zeros((count, *penalty.shape))
+        figures = np.full((count, len(FIGURES)), NAN)
         covariances = np.zeros((count, *penalty.shape * 2)) if self.has_errors else None
+        cdef bint is_accepted
         cdef double *theta = doubles(thetas, thetas.size)
         cdef Figures *figure = <Figures *>doubles(figures, figures.size)
         cdef double *covariance = doubles(covariances, count * n * n)
@@ -149,15 +156,19 @@ cdef class RangeFits(Buffers):
         self.X = design.matrix
         close_reading(reading)
         open_reading(reading, &self.X, &self.y)
-        self.evaluator.is_compiled, reading.threads = True, 1
+        self.evaluator.is_compiled = True
+        reading.threads = 1
         try:
             with nogil:
                 for i in range(count):
-                    self.y, reading.start = aligned_with_design(whole, place), place[<int>X_ROW]
-                    reading.stop, place = reading.start + place[<int>ROWS], place + 5
-                    if self.solve(reading) and not (
-                        covariance and not self.estimate(reading, covariance + i * n * n)
-                    ):
+                    self.y = aligned_with_design(whole, place)
+                    reading.start = place[<int>X_ROW]
+                    reading.stop = reading.start + place[<int>ROWS]
+                    place += <int>PLACE_SIZE
+                    is_accepted = self.solve(reading)
+                    if is_accepted and self.has_errors:
+                        is_accepted = self.estimate(reading, covariance + i * n * n)
+                    if is_accepted:
                         self.record(reading, theta + i * n, figure + i)
                     close_reading(reading)
         finally:
@@ -182,10 +193,9 @@ cdef class RangeFits(Buffers):
                     return False
 
         cdef double promise = accuracy_promise(max(weight, rows))
-        self.solver.tol, self.evaluator.n_passes = promise if self.tol < 0 else self.tol, 0
+        self.solver.tol = promise if isnan(self.tol) else self.tol
+        self.evaluator.n_passes = 0
         self.solver.polishes = rows <= self.polish_rows and self.solver.tol <= promise
-        if self.firth is not None:
-            self.firth.is_anchored, self.firth.ceiling = False, NAN
         if self.start:
             memcpy(self.room, self.start, self.solver.penalty.n_params * sizeof(double))
             self.shift_intercepts(self.room, 1, 1)
@@ -197,20 +207,22 @@ cdef class RangeFits(Buffers):
     cdef void shift_intercepts(self, double *theta, Py_ssize_t step, double sign) noexcept nogil:
         """To the centred columns, or with a negative sign back. Its items are `step` apart."""
         cdef Py_ssize_t n_scores = self.y.n_scores, j, k
-        for j in range(self.X.dense if self.X.centre else 0):
+        if self.X.centre == NULL:
+            return
+        for j in range(self.X.dense):
             for k in range(n_scores):
                 theta[k * step] += sign * self.centre[j] * theta[((1 + j) * n_scores + k) * step]
 
     cdef int record(self, Reading *reading, double *theta, Figures *figures) except -1 nogil:
         cdef Py_ssize_t n_classes = max(self.y.n_scores, 2), k
         memcpy(theta, self.solver.point.theta, self.solver.penalty.n_params * sizeof(double))
-        figures.objective, figures.loglik = self.solver.point.value, -self.solver.point.loss
-        if self.firth is not None:
-            figures.objective -= self.firth.ceiling / 2
-            figures.loglik = -self.firth.move_to(theta, 1e-4)
         self.shift_intercepts(theta, 1, -1)
-        figures.gap, figures.weight = self.solver.gap, 0
-        figures.n_iter, figures.n_passes = self.solver.n_iter, self.evaluator.n_passes
+        figures.objective = self.solver.point.value
+        figures.loglik = -self.solver.point.loss
+        figures.gap = self.solver.gap
+        figures.n_iter = self.solver.n_iter
+        figures.n_passes = self.evaluator.n_passes
+        figures.weight = 0
         for k in range(n_classes):
             figures.weight += self.solver.loss.class_weights[k]
         describe_rows(reading, figures)
@@ -224,7 +236,8 @@ cdef class RangeFits(Buffers):
         cdef Sums sums = no_sums()
         sums.hessian, reading.meat = self.pairs, meat
         read_rows(reading, Query(self.solver.point.theta, NULL, 0), &sums)
-        reading.meat, self.evaluator.n_passes = NO_MEAT, self.evaluator.n_passes + 1
+        reading.meat = NO_MEAT
+        self.evaluator.n_passes += 1
         return 0
 
     cdef int estimate(self, Reading *reading, double *covariance) except -1 nogil:
@@ -232,9 +245,6 @@ cdef class RangeFits(Buffers):
         cdef Py_ssize_t n = self.solver.penalty.n_params, size, i, j
         cdef double *root = self.room
         cdef double total
-        if self.firth is not None:  # Its last steps kept an earlier Hessian.
-            self.read_pairs(reading, NO_MEAT)
-            (<Dense>self.solver.metric).assemble(self.pairs, NULL, 0)
         self.solver.metric.hold(NULL)
         if not self.solver.metric.smallest_pivot > SOUND:
             return False
@@ -248,9 +258,9 @@ cdef class RangeFits(Buffers):
         if self.meat != NO_MEAT:
             self.read_pairs(reading, self.meat)
             self.sandwich(covariance)
-        for i in range(n if self.X.centre else 0):
+        for i in range(n):
             self.shift_intercepts(covariance + i * n, 1, -1)
-        for i in range(n if self.X.centre else 0):
+        for i in range(n):
             self.shift_intercepts(covariance + i, n, -1)
         return True
 

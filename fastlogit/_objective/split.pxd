@@ -1,5 +1,3 @@
-from libc.stdint cimport uint8_t
-
 from .._kernels.memory cimport Buffers
 from .._kernels.rows cimport Reading
 from .._kernels.sums cimport Query, Sums
@@ -20,23 +18,18 @@ cdef class SplitEvaluator(RowEvaluator):
     cdef Buffers buffers
     cdef Expansion near, far
     cdef bint is_anchored  # Whether `near` holds the sums of `reading`'s rows.
-    cdef public bint has_firth
     cdef double still  # While no score moves further, the near rows are not read again either.
-    cdef const uint8_t *pinned  # Features that Firth's determinant leaves out, or NULL.
-    cdef double ceiling  # Firth's penalty is half of this, less the log-determinant.
-    cdef double *far_slopes  # Of that penalty, in the far rows.
-    cdef double *theta  # The last point, with its plain sums.
+    cdef double *theta  # The last point, with its sums.
     cdef double *gradient
     cdef double *hessian
     cdef double *factor
-    cdef double *root
     cdef double *work
 
     cdef void open_expansion(self, Expansion *part, Py_ssize_t size)
     cdef double move_to(self, const double *theta, double reuse) except? -1 nogil
     cdef double factorise(self) except -1 nogil
-    cdef void invert(self) noexcept nogil
-    cdef int add_penalty(self, Sums *sums) except -1 nogil
+    cdef int read_point(self, const double *theta, double reuse, Sums *sums) except -1 nogil
+    cdef double add_part(self, const Expansion *part) noexcept nogil
     cdef void multiply(self, Query query, Sums *sums) noexcept nogil
 
 

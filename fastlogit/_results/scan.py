@@ -12,8 +12,17 @@ from .tables import Page, Report, Table
 
 SHOWN = 10
 COLUMNS = (
-    "coef", "std_error", "statistic", "p_value", "log10_p", "q_value", "n", "status", "firth",
-)  # fmt: skip
+    "coef",
+    "std_error",
+    "statistic",
+    "p_value",
+    "log10_p",
+    "q_value",
+    "n",
+    "status",
+    "firth",
+)
+SMALLEST_LOG10 = -300  # Of a number that a float holds with all its digits.
 
 
 @dataclass(eq=False, repr=False)
@@ -94,6 +103,6 @@ class Scan(Report):
 
 
 def _from_log(log10: float) -> str:
-    if not -math.inf < log10 < -300:
+    if not -math.inf < log10 < SMALLEST_LOG10:
         return format(10**log10, "#.3g")
     return f"{10 ** (log10 % 1):.2f}e{math.floor(log10)}"

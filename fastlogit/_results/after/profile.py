@@ -6,17 +6,18 @@ Under Firth's method the penalty keeps the whole information (Heinze and Schempe
 from __future__ import annotations
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 
+from ..._firth.solving import FirthProfile
 from ..._inference.covariance import require_room
-from ..._inference.firth import FirthObjective, minimise_firth
 from ..._inference.information import Information, submatrix
 from ..._objective.objective import Objective
-from ..._solvers.control import Control
+from ..._solvers.control import Control, Solution
 from ..._solvers.strategy import solve
 from ..by_term import ByTerm
 from ..estimates import against_reference, normal_quantile, require_no_effects
@@ -27,6 +28,11 @@ from .rows import OwnRows, Refit
 
 TOL, MAX_ITER = 1e-12, 1000
 FURTHEST = 1e4  # A profile that is level after scores have moved this far has no end.
+LONGEST_FIRST_STEP = 10  # In scores, for a term whose standard error is huge.
+# The search for an end aims a little beyond it, and lengthens its step within these factors.
+LEAST_GROWTH, MOST_GROWTH = 1.2, 3
+END_DIGITS = 1e-7  # Of the first step.
+NEAR_ENOUGH = 1e-6  # The gap of a fit that missed `TOL`, and still gives the statistic's digits.
 
 
 class Profile(ByTerm):
@@ -71,64 +77,78 @@ class Profile(ByTerm):
 
 class _Curves:
     def __init__(self, refit: Refit, is_firth: bool) -> None:
-        self.refit, self.is_firth, self.is_free = refit, is_firth, refit.penalty.is_movable()
-        data, self.least = refit.data, refit.loss
+        self.refit = refit
+        self.is_firth = is_firth
+        self.is_free = refit.penalty.is_movable()
+        data = refit.data
         require_room(data)
         self.information = Information(submatrix(data.hessian(refit.theta), self.is_free.T))
         squares = data.flat().diagonal(np.zeros((len(refit.theta), 1)), False)[:, 0]
         self.sizes = np.sqrt(squares / squares[0])
-        if is_firth:
-            self.firth = FirthObjective(Objective(data, refit.penalty))
-            self.least = self.firth.answer(refit.theta).loss
 
     def follow(self, feature: int, k: int, limit: int, quantile: float) -> tuple[float, ...]:
         """(lower, upper, the root of the statistic at zero)"""
-        theta, unit, shift = self.refit.theta, *np.zeros((2, *self.is_free.shape))
-        unit[feature, k], best = 1, theta[feature, k]
+        theta, size = self.refit.theta, self.sizes[feature]
+        best = theta[feature, k]
+        unit, shift = np.zeros((2, *self.is_free.shape))
+        unit[feature, k] = 1
         shift.T[self.is_free.T] = self.information.solve(unit.T[self.is_free.T][None])[0]
-        variance, size = shift[feature, k], self.sizes[feature]
-        step = min(quantile * math.sqrt(variance), 10 / size) if variance > 0 else 1 / size
+        variance = shift[feature, k]
+        step = 1 / size
+        if variance > 0:
+            step = min(quantile * math.sqrt(variance), LONGEST_FIRST_STEP / size)
         # The others follow it as the information says, where that has any digits.
         shift = shift / variance if variance > 0 and not limit else unit
+        least, minimise = self._profile(feature, k)
 
         @cache
         def root(value: float) -> float:
-            start = theta + (value - best) * shift
-            loss = self.least if value == best else self._held(feature, k, value, start)
-            return math.sqrt(max(2 * (loss - self.least), 0))
-
-        ends = []
-        for side in (-1, 1):
-            near, far = best, best + side * step
-            while (
-                side != limit
-                and root(far) < quantile
-                and abs(far - best) * size < FURTHEST + 2 * abs(best) * size
-            ):
-                near, far = (
-                    far,
-                    best + (far - best) * min(max(1.2 * quantile / (root(far) or 1e-9), 1.2), 3),
+            if value == best:
+                return 0.0
+            solution = minimise(value, theta + (value - best) * shift, Control(TOL, MAX_ITER))
+            if solution.status not in ("converged", "separated") and not solution.gap < NEAR_ENOUGH:
+                raise ArithmeticError(
+                    f"A fit along the profile did not converge ({solution.status})."
                 )
-            is_open = side == limit or root(far) < quantile
-            ends.append(
-                side * math.inf
-                if is_open
-                else brentq(lambda b: root(b) - quantile, near, far, xtol=1e-7 * step)
-            )
-        return ends[0] * self.refit.scales[feature], ends[1] * self.refit.scales[feature], root(0.0)
+            return math.sqrt(max(2 * (solution.value - least), 0))
 
-    def _held(self, feature: int, k: int, value: float, start: np.ndarray) -> float:
-        """The least objective with one coefficient at this value, which becomes an offset."""
-        data, fixed = self.refit.data, np.zeros(start.shape)
-        fixed[feature, k], penalty = value, self.refit.penalty.pin((feature, k))
-        data = data.changed(
-            offset=data.design.apply(fixed, offset=data.offset, threads=data.threads)[0]
+        reach = FURTHEST / size + 2 * abs(best)
+        lower, upper = (
+            side * math.inf
+            if side == limit
+            else _find_end(root, quantile, best, side * step, reach)
+            for side in (-1, 1)
         )
-        control, start = Control(TOL, MAX_ITER), penalty.project(start)
-        if self.is_firth:
-            solution = minimise_firth(self.firth.on(data, penalty), start, control)
-        else:
-            solution = solve(Objective(data, penalty), start, control)
-        if solution.status not in ("converged", "separated") and not solution.gap < 1e-6:
-            raise ArithmeticError(f"A fit along the profile did not converge ({solution.status}).")
-        return solution.value
+        scale = self.refit.scales[feature]
+        return lower * scale, upper * scale, root(0.0)
+
+    def _profile(self, feature: int, k: int) -> tuple[float, Callable[..., Solution]]:
+        """The least objective, and what minimises it with this coefficient at a given value."""
+        if not self.is_firth:
+            return self.refit.loss, partial(self._minimise_plainly, feature, k)
+        profile = FirthProfile(self.refit.data, self.is_free, feature)
+        return profile.value(self.refit.theta), profile.minimise
+
+    def _minimise_plainly(
+        self, feature: int, k: int, held: float, start: np.ndarray, control: Control
+    ) -> Solution:
+        """The coefficient that is held becomes an offset."""
+        data, fixed = self.refit.data, np.zeros(start.shape)
+        fixed[feature, k] = held
+        offset = data.design.apply(fixed, offset=data.offset, threads=data.threads)[0]
+        penalty = self.refit.penalty.pin((feature, k))
+        objective = Objective(data.changed(offset=offset), penalty)
+        return solve(objective, penalty.project(start), control)
+
+
+def _find_end(
+    root: Callable[[float], float], quantile: float, best: float, step: float, reach: float
+) -> float:
+    """Where `root` comes to the quantile, on the step's side. Infinite if not within `reach`."""
+    near, far = best, best + step
+    while root(far) < quantile:
+        if abs(far - best) >= reach:
+            return math.copysign(math.inf, step)
+        growth = LEAST_GROWTH * quantile / root(far) if root(far) else MOST_GROWTH
+        near, far = far, best + (far - best) * min(max(growth, LEAST_GROWTH), MOST_GROWTH)
+    return brentq(lambda value: root(value) - quantile, near, far, xtol=END_DIGITS * abs(step))

@@ -1,0 +1,3 @@
+from .._objective.candidates import CandidateFits
+
+class FirthCandidateFits(CandidateFits): ...

@@ -1,0 +1,3 @@
+from .._objective.ranges import RangeFits
+
+class FirthRangeFits(RangeFits): ...
