@@ -39,7 +39,8 @@ class Response(NamedTuple):
         return Response(self.labels[rows], self.weights[rows], offset)
 
     def class_weights(self) -> np.ndarray:
-        return np.bincount(self.labels, self.weights, 2)
+        cases = self.weights * self.labels
+        return np.array([(self.weights - cases).sum(), cases.sum()])
 
     def pose(self, X: np.ndarray, options: Options) -> Problem:
         return read_problem(X, self.labels, self.weights, self.offset, options)

@@ -90,13 +90,12 @@ class Scanner:
             return OutcomeModels()
         if (self.labels[outcome] == MISSING).any():
             covariates = narrow(self.covariates, covariates, response.weights > 0, self.threads)
-        plain = None
-        if self.firth != FirthUse.ALWAYS:
-            plain = fit_null(self.covariates, covariates, response, self.threads)
-            if plain.is_left is None:
-                return OutcomeModels(plain=plain, firth=plain)
-        start = fit_quickly(covariates, response, is_rough=True)
-        return OutcomeModels(plain=plain, firth=NullModel(covariates, start))
+        if self.firth == FirthUse.ALWAYS:
+            start = fit_quickly(covariates, response, is_rough=True)
+            return OutcomeModels(firth=NullModel(covariates, start))
+        plain = fit_null(self.covariates, covariates, response, self.threads)
+        # Rows that the covariates separate are too loose for Firth's accelerator to prove a model.
+        return OutcomeModels(plain=plain, firth=plain if plain.is_left is None else None)
 
     def fit(
         self, block: Block, advance: Callable[[int], object] = lambda count: None

@@ -57,15 +57,18 @@ def _refuse_other_marks(columns: np.ndarray, mark: float) -> None:
     if columns.dtype.kind in "bu":
         return
     lowest = np.fmin.reduce(columns, axis=0)
+    if not (lowest < 0).any():
+        return
     suspects = [PLINK_MISSING, BED_MISSING]
-    if columns.dtype == np.int8 and lowest.min() < 0 and columns.max() == LARGEST_DOSAGE:
+    if columns.dtype == np.int8 and columns.max() == LARGEST_DOSAGE:
         suspects.append(OTHER_MISSING)
     suspects = [suspect for suspect in suspects if suspect != mark]
-    marked = columns[:, np.isin(lowest, [*suspects, mark])]
     for suspect in suspects:
-        having = marked[:, (marked == suspect).any(axis=0)]
-        is_no_dosage = (having < 0) | (having > LARGEST_DOSAGE)
-        is_no_mark = ~np.isin(having, [*suspects, mark])
+        if not (lowest <= suspect).any() or not (columns == suspect).any():
+            continue
+        marked = columns[:, (columns == suspect).any(axis=0)]
+        is_no_dosage = (marked < 0) | (marked > LARGEST_DOSAGE)
+        is_no_mark = ~np.isin(marked, [*suspects, mark])
         if not (is_no_dosage & is_no_mark).any(axis=0).all():
             raise ValueError(
                 f"candidates look like genotypes, with {suspect} for a missing call. Pass "

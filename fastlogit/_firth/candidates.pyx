@@ -1,6 +1,6 @@
 """A scan's models by Firth's method. It keeps those that have one minimum, and declines the rest.
 
-A variance of at most 2 in every row's score proves that, as `leverage.pyx` shows. The carriers of
+A bend under 2 in every row proves that, as `leverage.pyx` shows. The carriers of
 a rare candidate have more, but only through its own coefficient. With g for the candidate,
 det H is Σ s w g² over the carriers, times the determinant of the covariates given g. The second
 factor is bounded as before, with each variance less g² / Σ s w g². The first is followed along
@@ -21,7 +21,7 @@ from .._objective.candidates cimport (
     Finding,
 )
 from .evaluator cimport FirthEvaluator
-from .leverage cimport CONVEX_VARIANCE, Derivatives, RowRange
+from .leverage cimport SAFE_BEND, Derivatives, RowRange
 
 from .._objective.candidates import MAX_ITER
 
@@ -60,7 +60,7 @@ cdef class FirthCandidateFits(CandidateFits):
 
     cdef FirthEvaluator firth
     cdef double *odds  # Of the near rows.
-    cdef double far_variance  # The largest of the far rows' scores, when they were last read.
+    cdef double far_bend  # The largest in the far rows, when they were last read.
     cdef double last_step
 
     def __init__(self, **arguments):
@@ -78,7 +78,7 @@ cdef class FirthCandidateFits(CandidateFits):
     cdef int fit_split(self, Finding *found, bint is_separating) except -1 nogil:
         found.has_firth = True
         self.firth.penalty.ceiling = NAN
-        self.far_variance = 0
+        self.far_bend = 0
         memset(self.firth.far_slopes, 0, (self.p + 1) * sizeof(double))
         if not (self.settle(self.free, True) and self.has_one_minimum()):
             return DECLINED
@@ -102,15 +102,15 @@ cdef class FirthCandidateFits(CandidateFits):
         CandidateFits.read_far(self)
         self.firth.move_to(self.theta, self.error)
         memset(self.firth.far_slopes, 0, (self.p + 1) * sizeof(double))
-        self.far_variance = INFINITY
+        self.far_bend = INFINITY
         if self.firth.penalty.take_information(self.firth.hessian) == INFINITY:
             return 0
         cdef RowRange far = RowRange(X=&self.X, y=&self.y, start=0, stop=self.n, use_float32=True)
         cdef Derivatives out = Derivatives(
-            gradient=self.firth.far_slopes, curvature=NULL, variances=NULL, largest_variance=0
+            gradient=self.firth.far_slopes, curvature=NULL, variances=NULL, largest_bend=0
         )
         self.firth.penalty.add_derivatives(far, self.theta, &out)
-        self.far_variance = out.largest_variance
+        self.far_bend = out.largest_bend
         return 0
 
     cdef double expansion_error(
@@ -128,7 +128,7 @@ cdef class FirthCandidateFits(CandidateFits):
         return lag + CandidateFits.expansion_error(self, reads, step, needs_slope)
 
     cdef bint has_one_minimum(self) noexcept nogil:
-        if max(self.far_variance, self.firth.largest_variance) <= CONVEX_VARIANCE:
+        if max(self.far_bend, self.firth.largest_bend) <= SAFE_BEND:
             return True
         if not self.are_covariates_convex():
             return False
@@ -136,16 +136,16 @@ cdef class FirthCandidateFits(CandidateFits):
         return self.rises_steadily(-1) and self.rises_steadily(1)
 
     cdef bint are_covariates_convex(self) noexcept nogil:
-        """Whether each row's variance is small enough, were the candidate's slope known."""
+        """Were the candidate's slope known, would each bend be safe? None exceeds its variance."""
         cdef Py_ssize_t size = self.p + 2, i
         cdef const double *values = column_of(&self.near_X, self.p)
         cdef double information = self.firth.hessian[size * size - 1]
         cdef double variance
         for i in range(self.firth.reading.stop):
             variance = self.firth.variances[i] - values[i] * values[i] / information
-            if not variance <= CONVEX_VARIANCE:
+            if not variance <= SAFE_BEND:
                 return False
-        return self.far_variance <= CONVEX_VARIANCE
+        return self.far_bend <= SAFE_BEND
 
     cdef void write_odds(self) noexcept nogil:
         cdef Py_ssize_t count = self.firth.reading.stop, i, j

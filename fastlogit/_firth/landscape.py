@@ -1,8 +1,8 @@
 """Where Firth's objective may have other minima.
 
-Only a row whose score has a variance above 2 can make it concave. Such a row is either near the
+Only a loose row, whose score has a variance above 2, can make it concave. It is either near the
 boundary between the classes, where it adds much to the determinant, or left far out where the
-other rows put it. Minima differ in which of these loose rows are held near the boundary. So the
+other rows put it. Minima differ in which loose rows are held near the boundary. So the
 starts around a minimum pull one in, or let one go.
 """
 
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -17,21 +18,37 @@ import numpy as np
 from .._inference.information import Information, submatrix
 from .._objective.batch import Batch
 from .._objective.evaluation import EXACT_HESSIAN, Evaluation
-from .leverage import PROVING_VARIANCE
-from .objective import FirthObjective, score_variances
+from .._solvers.control import Control
+from .._solvers.optima import descend
+from .leverage import PROVING_BEND
+from .objective import GREATEST_CURVATURE, FirthObjective, score_variances
 
-MAX_LOOSE_ROWS = 64  # Those of the largest variance.
-# Rows whose scores follow a loose row's by this share move with it, as its copies do.
-FOLLOWING = 0.5
+MOST_MOVES = 16  # Of each kind, around one minimum.
+FOLLOWING = 0.5  # Rows whose scores follow a loose row's by this share are let go with it.
+ALIKE = 0.7  # Two rows that follow each other by this share give the same start.
+# One row against a quadratic loss of the others has a second minimum only if they leave its score
+# a variance above 8. Half of that allows for their not being quadratic.
+PULLING_VARIANCE = 4.0
+LEAST_LEVERAGE = 1e-3  # A row with less has been let go already.
+LEAST_MOVE = 0.5  # Of a row's score. A start that is nearer would only come back.
+TEMPERING = 30.0  # With weights so many times larger, the penalty holds few rows.
+TEMPERED_TOL, TEMPERED_ITERATIONS = 1e-6, 100  # That fit is only a start.
 # The descents of one search take about this many multiplications for each of their iterations,
 SEARCH_WORK = 2e8
 FEWEST_DESCENTS, MOST_DESCENTS = 6, 200  # within these limits.
 
 
-class LooseRows(NamedTuple):
-    features: np.ndarray  # (rows, features)
+class RankedRows(NamedTuple):
+    """Some loose rows, the most promising first."""
+
+    ranks: np.ndarray
     scores: np.ndarray
-    variances: np.ndarray
+    features: np.ndarray  # (rows, features)
+
+
+class LooseRows(NamedTuple):
+    to_let_go: RankedRows
+    to_pull_in: RankedRows
 
 
 class FirthLandscape:
@@ -47,10 +64,25 @@ class FirthLandscape:
 
     def first_starts(self) -> Iterator[np.ndarray | None]:
         yield self.guess
-        yield np.zeros(self.objective.penalty.shape)  # It has every row on the boundary.
+        if self.max_descents > FEWEST_DESCENTS:  # On few rows, a minimum can differ in all of them.
+            yield np.zeros(self.objective.penalty.shape)  # It has every row on the boundary.
+            yield from self._tempered()
+
+    def _tempered(self) -> Iterator[np.ndarray]:
+        """A start near the plain likelihood's optimum, which exists even where that does not."""
+        basis = self.objective.basis
+        heavier = basis._replace(
+            data=basis.data.map(_tempered_rows),
+            log_determinant=basis.log_determinant + len(basis.features) * math.log(TEMPERING),
+        )
+        objective = FirthObjective(heavier, self.objective.held)
+        solution = descend(objective, None, Control(TEMPERED_TOL, TEMPERED_ITERATIONS))
+        self.objective.n_passes += objective.n_passes
+        if solution is not None:
+            yield solution.theta
 
     def is_at_global_minimum(self) -> bool:
-        return self.objective.largest_variance <= PROVING_VARIANCE
+        return self.objective.largest_bend <= PROVING_BEND
 
     def starts_around(self, theta: np.ndarray) -> Iterator[np.ndarray]:
         objective = self.objective
@@ -61,24 +93,38 @@ class FirthLandscape:
         objective.n_passes += 1
         root = objective.firth.inverse_root()
         loose = objective.data.reduce(_find_loose_rows, point, root, combine=_loosest)
-        # How the free coefficients move each row's score by 1, at the least cost to the others.
-        directions = self._solve(sums, loose.features)
-        moves = np.einsum("ij,kj->ik", directions, loose.features)
-        is_covered = ~(moves.diagonal() > 0)
-        for row in range(len(moves)):
-            if is_covered[row]:
-                continue
-            direction = directions[row, :, None] / moves[row, row]
-            yield self._without_followers(theta, direction)
-            yield theta - loose.scores[row] * direction
-            yield theta - 2 * loose.scores[row] * direction
+        releases = self._releases(theta, loose.to_let_go, sums)
+        pulls = (
+            theta - score * direction
+            for score, _, direction in self._distinct(loose.to_pull_in, sums)
+        )
+        for pair in zip_longest(releases, pulls):
+            yield from (start for start in pair if start is not None)
 
-    def _without_followers(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """Newton's step for the loss of the rows that the direction leaves behind."""
+    def _distinct(
+        self, rows: RankedRows, sums: Evaluation
+    ) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+        """Scores and features, with the direction that adds 1 to the score at the least cost."""
+        directions = self._solve(sums, rows.features)
+        covariances = np.einsum("ij,kj->ik", directions, rows.features)
+        variances = covariances.diagonal()
+        is_covered = ~(variances > 0)
+        for i in range(len(variances)):
+            if not is_covered[i]:
+                is_covered |= abs(covariances[i]) > ALIKE * np.maximum(variances, variances[i])
+                yield rows.scores[i], rows.features[i], directions[i, :, None] / variances[i]
+
+    def _releases(
+        self, theta: np.ndarray, rows: RankedRows, sums: Evaluation
+    ) -> Iterator[np.ndarray]:
+        """Each is Newton's step for the loss without a row and those that follow it."""
         objective = self.objective
-        objective.n_passes += 2
-        sums = objective.data.reduce(_read_unmoved, theta + objective.fixed, direction)
-        return theta - self._solve(sums, sums.gradient.T).T
+        for _, features, direction in self._distinct(rows, sums):
+            objective.n_passes += 2
+            rest = objective.data.reduce(_read_unmoved, theta + objective.fixed, direction)
+            step = self._solve(rest, rest.gradient.T)
+            if abs((step * features).sum()) > LEAST_MOVE:
+                yield theta - step.T
 
     def _solve(self, sums: Evaluation, vectors: np.ndarray) -> np.ndarray:
         """Each row times the inverse information of the free coefficients."""
@@ -89,25 +135,45 @@ class FirthLandscape:
         return solved
 
 
+def _tempered_rows(batch: Batch) -> Batch:
+    return batch.reweighted(np.full(batch.shape.rows, TEMPERING))
+
+
 def _find_loose_rows(batch: Batch, theta: np.ndarray, root: np.ndarray) -> LooseRows:
     variances = score_variances(batch, theta, root)
     scores = batch.design.apply(theta, offset=batch.offset, threads=batch.threads)[0][:, 0]
-    rows = np.flatnonzero(variances > PROVING_VARIANCE)
-    rows = rows[_rank(scores[rows], variances[rows])]
-    features = batch.design.take(rows).apply(np.eye(len(theta)))[0]
-    return LooseRows(features, scores[rows], variances[rows])
+    loose = np.flatnonzero(variances > PROVING_BEND)
+    variances, scores = variances[loose], scores[loose]
+    odds = np.exp(-abs(scores))
+    leverages = variances * odds / (1 + odds) ** 2  # Of one case, so that copies rank as weights do.
+    # What the other rows lose if this one comes to the boundary, less what the determinant gains.
+    costs = (scores**2 / variances - np.log1p(GREATEST_CURVATURE * variances)) / 2
+
+    def ranked(ranks: np.ndarray, is_eligible: np.ndarray) -> RankedRows:
+        chosen = np.flatnonzero(is_eligible)
+        chosen = chosen[_first(ranks[chosen], scores[chosen])]
+        features = batch.design.take(loose[chosen]).apply(np.eye(len(theta)))[0]
+        return RankedRows(ranks[chosen], scores[chosen], features)
+
+    return LooseRows(
+        to_let_go=ranked(-leverages, leverages > LEAST_LEVERAGE),
+        to_pull_in=ranked(costs, (variances > PULLING_VARIANCE) & (abs(scores) > LEAST_MOVE)),
+    )
 
 
 def _loosest(first: LooseRows, second: LooseRows) -> LooseRows:
-    both = LooseRows(*map(np.concatenate, zip(first, second, strict=True)))
-    kept = _rank(both.scores, both.variances)
-    return LooseRows(*(values[kept] for values in both))
+    return LooseRows(*map(_merge, first, second))
 
 
-def _rank(scores: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """The loosest rows first, with no copies. Rounding hides the order in which sums were taken."""
-    keys = np.column_stack([-np.log(variances), scores]).astype(np.float32)
-    return np.unique(keys, axis=0, return_index=True)[1][:MAX_LOOSE_ROWS]
+def _merge(first: RankedRows, second: RankedRows) -> RankedRows:
+    both = RankedRows(*map(np.concatenate, zip(first, second, strict=True)))
+    kept = _first(both.ranks, both.scores)
+    return RankedRows(*(values[kept] for values in both))
+
+
+def _first(ranks: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The rows of the lowest ranks, without their copies."""
+    return np.unique(ranks + 1j * scores, return_index=True)[1][:MOST_MOVES]
 
 
 def _read_unmoved(batch: Batch, theta: np.ndarray, direction: np.ndarray) -> Evaluation:

@@ -4,7 +4,7 @@ from .._kernels.loss cimport Response
 from .._kernels.memory cimport Buffers
 from .._kernels.storage cimport Matrix
 
-cdef double CONVEX_VARIANCE
+cdef double SAFE_BEND
 
 cdef struct RowRange:
     const Matrix *X
@@ -17,7 +17,7 @@ cdef struct Derivatives:
     double *gradient
     double *curvature  # An upper triangle.
     double *variances  # Of each row's score, by its place in X.
-    double largest_variance  # Among the rows that have weight.
+    double largest_bend  # Among the rows that have weight.
 
 
 cdef class FirthPenalty(Buffers):

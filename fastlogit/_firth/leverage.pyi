@@ -2,7 +2,7 @@ import numpy as np
 
 from .._kernels.rows import Rows
 
-PROVING_VARIANCE: float
+PROVING_BEND: float
 
 class FirthPenalty:
     ceiling: float

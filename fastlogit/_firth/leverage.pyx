@@ -7,9 +7,11 @@ at a point bound the objective everywhere:
 - It is convex in the log w, so the penalty is at most -½ Σ h log w, plus a constant. That is the
   loss of h more cases in each row, half of each class. It has the penalty's gradient,
   Σ h (p - ½) x, and its curvature, Σ h w x xᵀ, is the one that steps are taken with.
-- It is concave in H, so the penalty is at least -½ Σ s v w, plus a constant. The loss's second
-  derivative in a score is w, and w's own is at most w. So where no v is above 2, the objective
-  lies above a convex function that touches it, and a stationary point is the global minimum.
+- It is concave in H, so the penalty is at least -½ Σ s v w, plus a constant. As a row's p moves
+  to any other value, its loss's slope changes by as much, and w's slope by at most m (2m - 1) times
+  as much, where m = max(p, 1 - p). Call v m (2m - 1) the row's bend. If it is under 2, the row's
+  part of this bound lies above its tangent. So a stationary point at which every bend is under 2
+  is the only global minimum.
 """
 
 cimport numpy as cnp
@@ -45,16 +47,29 @@ from .._kernels.storage cimport check_range
 
 cnp.import_array()
 
+cdef enum:
+    LANES = 8
+
+cdef enum:
+    # A block's lines, with one number for each row. `RARER` is the less likely class's probability.
+    SCORES, WEIGHTS, RARER, BENDS, SLOPES, CURVATURES
+    WHITENED  # The first of as many as there are features.
+
 ctypedef fused real:
     float
     double
 
-CONVEX_VARIANCE = 2
-PROVING_VARIANCE = CONVEX_VARIANCE  # The same, for Python.
+# A row that an outlier's own coefficient fits has a bend barely over 2, and may hide a far lower
+# minimum. A fit ends only near its stationary point, so the limit keeps clear of that.
+SAFE_BEND = 1.95
+PROVING_BEND = SAFE_BEND  # The same, for Python.
 
 # A row whose curvature the penalty raises by less than this share changes no step to speak of.
 # Most blocks of most data have no other, and so need no second Gram matrix.
-cdef double FELT_SHARE = 0.05
+cdef double FELT_SHARE = 0.2
+# A long step can saturate all the rows behind some direction. The log-determinant is rounding there,
+# and no line search could find its way back, so such a point counts as infinite.
+cdef double LEAST_PIVOT = 1e-11
 cdef double HEADROOM = 60  # For each feature, more than the log-determinant can gain.
 
 
@@ -96,7 +111,7 @@ cdef class FirthPenalty(Buffers):
                     self.factor[i * n + j] = self.factor[j * n + i] = 0
                 self.factor[i * n + i] = 1
         self.least_pivot = linalg.factorise(self.factor, n, True, NULL)
-        if not self.least_pivot > 0:
+        if not self.least_pivot > LEAST_PIVOT:
             return INFINITY
         linalg.invert(self.factor, n, self.root)
         for i in range(n):
@@ -114,40 +129,68 @@ cdef class FirthPenalty(Buffers):
         return read_derivatives(rows, theta, self.root, self.size, out)
 
 
+cdef inline real largest_of(const real *values, Py_ssize_t n) noexcept nogil:
+    """In lanes that do not wait for each other."""
+    cdef real lanes[LANES]
+    cdef Py_ssize_t first, i
+    memset(lanes, 0, sizeof(lanes))
+    for first in range(n // LANES):
+        for i in range(LANES):
+            lanes[i] = max(lanes[i], values[first * LANES + i])
+    for i in range(n - n % LANES, n):
+        lanes[0] = max(lanes[0], values[i])
+    for i in range(1, LANES):
+        lanes[0] = max(lanes[0], lanes[i])
+    return lanes[0]
+
+
 cdef bint weigh_block(
-    const Reader *reader, real *weights, real *p, real *whitened, Py_ssize_t rank, Derivatives *out
+    const Reader *reader, real *lines, Py_ssize_t rank, Derivatives *out
 ) noexcept nogil:
-    """Turns `weights` into each row's slope, and `p` into its curvature. Returns if any has one."""
+    """Fills `SLOPES` and `CURVATURES`. Returns whether there is any curvature to add."""
     cdef Py_ssize_t rows = reader.rows, r, k
-    cdef real *variances = whitened
+    cdef const real *scores = lines + <int>SCORES * reader.ld
+    cdef const real *weights = lines + <int>WEIGHTS * reader.ld
+    cdef real *rarer = lines + <int>RARER * reader.ld
+    cdef real *bends = lines + <int>BENDS * reader.ld
+    cdef real *slopes = lines + <int>SLOPES * reader.ld
+    cdef real *curvatures = lines + <int>CURVATURES * reader.ld
+    cdef real *variances = lines + <int>WHITENED * reader.ld
     cdef const real *line
-    cdef real share, spread
-    cdef real largest = 0
-    cdef Py_ssize_t n_felt = 0
+    cdef real one = 1, half = 0.5, felt = FELT_SHARE
+    cdef real spread, share, lean
     for r in range(rows):
         variances[r] *= variances[r]
     for k in range(1, rank):
-        line = whitened + k * reader.ld
+        line = variances + k * reader.ld
         for r in range(rows):
             variances[r] += line[r] * line[r]
     for r in range(rows):
-        if weights[r] == 0:
-            variances[r] = 0
-        largest = max(largest, variances[r])
-    out.largest_variance = max(out.largest_variance, largest)
+        variances[r] = variances[r] if weights[r] != 0 else 0
+    # 1 - p has no digits where p is near 1, and just there a row's variance can be huge.
+    for r in range(rows):
+        rarer[r] = min(scores[r], -scores[r])
+    reader.ops.map(FL_SIGMOID, rarer, rows, rarer)
+    for r in range(rows):
+        bends[r] = variances[r] * (one - rarer[r]) * (one - rarer[r] - rarer[r])
+    out.largest_bend = max(out.largest_bend, largest_of(bends, rows))
+    for r in range(rows):
+        spread = rarer[r] * (one - rarer[r])
+        lean = half - rarer[r]
+        lean = lean if scores[r] > 0 else -lean
+        slopes[r] = weights[r] * (spread * variances[r]) * lean
     if out.variances:
         for r in range(rows):
             out.variances[reader.first + r] = variances[r]
+    if out.curvature == NULL:
+        return False
+    memset(curvatures, 0, reader.ld * sizeof(real))
     for r in range(rows):
-        spread = p[r] * (1 - p[r])
+        spread = rarer[r] * (one - rarer[r])
         share = spread * variances[r]
-        n_felt += share > FELT_SHARE
-        variances[r] = weights[r] * share * spread * (share > FELT_SHARE)
-        weights[r] *= share * (p[r] - <real>0.5)
-    if n_felt:
-        memset(p, 0, reader.ld * sizeof(real))
-        memcpy(p, variances, rows * sizeof(real))
-    return n_felt > 0
+        share = share if share > felt else 0
+        curvatures[r] = weights[r] * share * spread
+    return largest_of(curvatures, rows) > 0
 
 
 cdef int read_derivatives(
@@ -161,9 +204,7 @@ cdef int read_derivatives(
     cdef Reader reader
     cdef Coefficients point, whitening
     cdef Totals totals
-    cdef void *p
-    cdef void *slopes
-    cdef void *whitened
+    cdef void *lines
     point.packed = whitening.packed = NULL
     totals.pending = NULL
     open_scratch(&scratch)
@@ -173,27 +214,20 @@ cdef int read_derivatives(
         pack(&point, &reader, &scratch, theta, 1)
         pack(&whitening, &reader, &scratch, root, rank)
         open_totals(&totals, &reader, &scratch, out.gradient, 1)
-        p = allocate_lines(&reader, &scratch, 2 + rank)
-        slopes = line_at(&reader, p, 1)
-        whitened = line_at(&reader, p, 2)
+        lines = allocate_lines(&reader, &scratch, <int>WHITENED + rank)
         while first < rows.stop:
             read_block(&reader, first, rows.stop)
-            write_scores(&reader, &point, False, p)
-            add_offset(&reader, rows.y.offset, 1, p)
-            reader.ops.map(FL_SIGMOID, p, reader.rows, p)
-            write_scores(&reader, &whitening, False, whitened)
-            load_weights(&reader, rows.y.weights, slopes)
+            write_scores(&reader, &point, False, line_at(&reader, lines, SCORES))
+            add_offset(&reader, rows.y.offset, 1, line_at(&reader, lines, SCORES))
+            write_scores(&reader, &whitening, False, line_at(&reader, lines, WHITENED))
+            load_weights(&reader, rows.y.weights, line_at(&reader, lines, WEIGHTS))
             if use_float32:
-                is_felt = weigh_block(
-                    &reader, <float *>slopes, <float *>p, <float *>whitened, rank, out
-                )
+                is_felt = weigh_block(&reader, <float *>lines, rank, out)
             else:
-                is_felt = weigh_block(
-                    &reader, <double *>slopes, <double *>p, <double *>whitened, rank, out
-                )
-            add_totals(&reader, slopes, False, &totals)
-            if is_felt and out.curvature:
-                add_gram(&reader, p, out.curvature)
+                is_felt = weigh_block(&reader, <double *>lines, rank, out)
+            add_totals(&reader, line_at(&reader, lines, SLOPES), False, &totals)
+            if is_felt:
+                add_gram(&reader, line_at(&reader, lines, CURVATURES), out.curvature)
             account(reader.rows * flops_per_row(X, rank))
             first += reader.rows
         flush(&reader, &totals)
@@ -206,7 +240,7 @@ def add_row_derivatives(
     Rows rows not None, Py_ssize_t start, Py_ssize_t stop, theta not None, root not None,
     gradient not None, curvature=None, variances=None,
 ):
-    """Of rows [start, stop), from an `inverse_root`. Returns their scores' largest variance."""
+    """Of rows [start, stop), from an `inverse_root`. Returns their largest bend."""
     check_range(rows.design, start, stop)
     if rows.response.n_scores != 1:
         raise ValueError("Firth's penalty is for two classes.")
@@ -219,8 +253,8 @@ def add_row_derivatives(
         gradient=doubles(gradient, size),
         curvature=doubles(curvature, size * size),
         variances=doubles(variances, X.rows),
-        largest_variance=0,
+        largest_bend=0,
     )
     with nogil:
         read_derivatives(part, point, lines, size, &out)
-    return out.largest_variance
+    return out.largest_bend

@@ -14,7 +14,9 @@ from .._objective.batch import Batch
 from .._objective.conditioning import Basis
 from .._objective.evaluation import EXACT_HESSIAN, Evaluation, Request
 from .._objective.objective import Objective
-from .leverage import FirthPenalty, add_row_derivatives
+from .._solvers.plans import is_small
+from .evaluator import FirthEvaluator
+from .leverage import add_row_derivatives
 
 GREATEST_CURVATURE = 0.25  # Of a row, where its probability is ½.
 
@@ -35,11 +37,18 @@ class FirthObjective(Objective):
             self.fixed[basis.features[-1]] = held
             penalty = penalty.pin(basis.features[-1])
         super().__init__(basis.data, penalty)
+        self.basis = basis
+        self.held = held
         self.is_compiled = False
-        self.firth = FirthPenalty(basis.n_features, is_unused)
+        self.compiled = FirthEvaluator(basis.n_features, is_unused)
+        self.firth = self.compiled.penalty
         self.firth.ceiling = basis.log_determinant
         self.firth.ceiling += len(basis.features) * math.log(GREATEST_CURVATURE)
-        self.largest_variance = math.inf  # Of the rows' scores, at the last point.
+        self.largest_bend = math.inf  # At the last point.
+        # A search takes hundreds of evaluations, which on few rows would be mostly Python.
+        self.is_attached = isinstance(self.data, Batch) and is_small(self.shape)
+        if isinstance(self.data, Batch) and self.is_attached:
+            self.compiled.attach(self.data)
 
     def plan(self, request: Request | None) -> None:
         """Every evaluation is `answer`'s."""
@@ -58,10 +67,12 @@ class FirthObjective(Objective):
     ) -> Evaluation:
         """One read gives the information, and a second the leverages under it."""
         theta = theta + self.fixed
+        if self.is_attached:
+            return self._answer_compiled(theta, wants_hessian)
         with np.errstate(all="ignore"):
             sums = self.data.reduce(Batch.evaluate, theta, None, EXACT_HESSIAN, False)
         sums.loss += self.firth.value(sums.hessian)
-        self.largest_variance = math.inf
+        self.largest_bend = math.inf
         if not math.isfinite(sums.loss):
             return sums
         self.n_passes += 1
@@ -69,21 +80,29 @@ class FirthObjective(Objective):
         sums.gradient += own.gradient
         if wants_hessian:
             sums.hessian += own.curvature
-        self.largest_variance = own.largest_variance
+        self.largest_bend = own.largest_bend
         return sums
+
+    def _answer_compiled(self, theta: np.ndarray, wants_hessian: bool) -> Evaluation:
+        gradient = np.empty(theta.shape)
+        hessian = np.empty((1, len(theta), len(theta))) if wants_hessian else None
+        value = self.compiled.write_sums(theta, gradient, hessian)
+        self.n_passes += 1
+        self.largest_bend = self.compiled.largest_bend
+        return Evaluation(value, divergence=0, movement=0, gradient=gradient, hessian=hessian)
 
 
 @dataclass(slots=True)
 class _PenaltySums:
     gradient: np.ndarray
     curvature: MaybeNone
-    largest_variance: float
+    largest_bend: float
 
     def __iadd__(self, other: _PenaltySums) -> _PenaltySums:
         self.gradient += other.gradient
         if self.curvature is not None:
             self.curvature += other.curvature
-        self.largest_variance = max(self.largest_variance, other.largest_variance)
+        self.largest_bend = max(self.largest_bend, other.largest_bend)
         return self
 
 

@@ -7,7 +7,7 @@ from .._kernels.rows cimport Reading
 from .._objective.ranges cimport Figures, RangeFits
 from .._objective.split cimport SOUND
 from .evaluator cimport FirthEvaluator
-from .leverage cimport CONVEX_VARIANCE
+from .leverage cimport SAFE_BEND
 
 cdef double LAST_STEP = 1e-4  # The loss's expansion is exact to rounding over so short a move.
 
@@ -28,7 +28,7 @@ cdef class FirthRangeFits(RangeFits):
             return False
         if not self.firth.penalty.least_pivot > SOUND:
             return False
-        return self.firth.largest_variance <= CONVEX_VARIANCE
+        return self.firth.largest_bend <= SAFE_BEND
 
     cdef int estimate(self, Reading *reading, double *covariance) except -1 nogil:
         """From the plain information, which is not the solver's metric."""

@@ -46,7 +46,7 @@ def lowest_minimum(landscape: Landscape, start: np.ndarray | None, control: Cont
     `max_iter` holds for each descent, and the history is that of the one which is returned.
     """
     search = _Search(landscape, control)
-    from_start = None if start is None else search.descend(start)
+    from_start = None if start is None else search.try_start(start)
     if not search.is_over:
         search.explore()
     if from_start is not None:  # It comes last, so it loses a tie.
@@ -58,6 +58,18 @@ def lowest_minimum(landscape: Landscape, start: np.ndarray | None, control: Cont
     return search.best._replace(
         value=search.best.value + landscape.shift, status=status, gap=math.nan
     )
+
+
+def descend(objective: Objective, start: np.ndarray | None, control: Control) -> Solution | None:
+    """To a local minimum. None if the objective is infinite at the start and at the null model."""
+    start = None if start is None else objective.penalty.project(start)
+    run = Run(objective, start, control, None)
+    run.solver.use_scoring()
+    run.solver.start(start)  # Again, since the first request was for Newton's method.
+    try:
+        return run.finish()
+    except NonFiniteError:
+        return None
 
 
 class _Search:
@@ -74,7 +86,7 @@ class _Search:
 
     def explore(self) -> None:
         for start in self._starts():
-            if found := self.descend(start):
+            if found := self.try_start(start):
                 self.consider(*found)
             self.n_descents += 1
             if self.is_over or self.n_descents >= self.landscape.max_descents:
@@ -86,21 +98,14 @@ class _Search:
             self.unexplored.sort(key=lambda minimum: minimum.value)
             yield from self.landscape.starts_around(self.unexplored.pop(0).theta)
 
-    def descend(self, start: np.ndarray | None) -> tuple[Solution, list[Iteration]] | None:
-        """None if the objective is infinite there."""
-        objective = self.landscape.objective
+    def try_start(self, start: np.ndarray | None) -> tuple[Solution, list[Iteration]] | None:
+        """With its history."""
         control = replace(self.control, tol=self.control.tol / UNDERSTATEMENT, history=[])
         if control.callback is not None:
             control.callback = self._call_back
-        start = None if start is None else objective.penalty.project(start)
-        run = Run(objective, start, control, None)
-        run.solver.use_scoring()
-        run.solver.start(start)  # Again, since the first request was for Newton's method.
-        try:
-            solution = run.finish()
-        except NonFiniteError:
+        solution = descend(self.landscape.objective, start, control)
+        if solution is None:
             return None
-        assert solution is not None
         self.is_stopped = solution.status == "stopped"
         if solution.status == "converged":
             self.is_over = self.landscape.is_at_global_minimum()

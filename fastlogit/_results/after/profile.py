@@ -113,12 +113,8 @@ class _Curves:
             return math.sqrt(max(2 * (solution.value - least), 0))
 
         reach = FURTHEST / size + 2 * abs(best)
-        lower, upper = (
-            side * math.inf
-            if side == limit
-            else _find_end(root, quantile, best, side * step, reach)
-            for side in (-1, 1)
-        )
+        lower = -math.inf if limit < 0 else _find_end(root, quantile, best, -step, reach)
+        upper = math.inf if limit > 0 else _find_end(root, quantile, best, step, reach)
         scale = self.refit.scales[feature]
         return lower * scale, upper * scale, root(0.0)
 
