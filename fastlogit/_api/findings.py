@@ -73,6 +73,9 @@ class Findings:
 def make_model(
     problem: Problem, objective: Objective, solution: Solution, control: Control, options: Options
 ) -> Model:
+    is_convex = not options.firth
+    if is_convex and solution.status_in_the_limit == "converged" and solution.proof is None:
+        raise AssertionError("Only a proof says that a convex fit has converged.")
     findings, schema = Findings(problem, solution, objective.penalty), problem.schema
     inference = _record(problem, objective, solution, options)
     if options.covariance and inference.is_regular and solution.status_in_the_limit == "converged":

@@ -50,8 +50,10 @@ from .fitting import (
 )
 from .identification import hide_unidentified
 from .options import Options
-from .problem import Problem, read_data
+from .posing import is_in_batches, read_data
+from .problem import Problem
 from .progress import progress_bar
+from .refusals import require_support
 from .reporting import advising_on_missing
 
 RUN_TIME, LONGEST_RUN = 1e6, 1e8  # Nominal nanoseconds of iterations that one task takes on.
@@ -93,9 +95,16 @@ def fit_many(
         "y": y, "weights": weights, "sampling_weights": sampling_weights, "offset": offset,
         "clusters": clusters, "groups": groups,
     }  # fmt: skip
+    if is_in_batches(X, y):
+        raise TypeError("fit_many needs its rows in memory.")
+    absorbed = []
     if isinstance(X, str):
         X, per_row = read_data(X, per_row, settings), pair_rows(y, {"groups": groups})[0]
-    stack = read_stack(X, per_row, settings.missing, settings.reference, settings.threads)
+        absorbed = X.schema.absorbed_names
+    require_support(settings, absorbed=absorbed, as_many=True)
+    stack = read_stack(
+        X, per_row, settings.missing, settings.reference, settings.threads, settings.family_type
+    )
     settings.settle_covariance(stack.weighting, clusters is not None)
     return fit_stack(stack, settings, store)
 
@@ -117,7 +126,9 @@ class _Job:
         # A problem with no rows checks the options, and knows the layout of the coefficients.
         totals, nothing = np.ones(len(stack.classes)), np.empty(0, np.int32)
         offset = None if stack.offset is None else stack.offset[:0]
-        self.empty = empty = Batch(stack.design.take(np.s_[:0]), totals, nothing, offset=offset)
+        self.family = options.family_type.of(len(stack.classes))
+        design = stack.design.take(np.s_[:0])
+        self.empty = empty = Batch(design, totals, nothing, offset=offset, family=self.family)
         self.layout = Problem(empty, stack.schema, stack.classes, None)
         self.penalty = self.layout.penalty(options.but(standardize=False))
         if options.firth:
@@ -134,10 +145,11 @@ class _Job:
         method, reference = describe_method(self.penalty, options), self.layout.reference(options)
         record = Inference(
             method,
-            bool(options.intercept),
+            bool(options.intercept) and self.family.has_intercept,
             reference,
             has_offset=stack.offset is not None,
             counts_rows=options.counts_rows(stack.weighting),
+            family=options.family,
         )
         names = stack.groups if stack.label_names is None else np.array(stack.label_names)
         self.models = Models.blank(count, self.layout.schema, stack.classes, record, names, store)
@@ -154,6 +166,7 @@ class _Job:
         if len(small) and self._can_compile():
             pending[small] = self._fit_compiled(small, times[small])
         is_shared = stack.groups is None and not stack.places[:, X_ROW].any()
+        is_shared &= self.family.is_logit
         if (
             is_shared
             and pending.sum() > 1
@@ -170,7 +183,7 @@ class _Job:
         options = self.options
         is_alike = not options.standardize and options.class_weight is None
         has_clusters = self.has_errors and self.stack.clusters is not None
-        is_alike &= not self.penalty.is_grouped
+        is_alike &= self.penalty.is_coordinatewise and self.family.is_logit
         is_alike &= not (options.covariance and self.models._method.method == "bounded")
         return is_alike and options.solver == "auto" and not (options.callback or has_clusters)
 
@@ -258,6 +271,7 @@ class _Job:
             offset,
             is_moderate,
             threads or self.options.threads,
+            self.family,
         )
         if stack.clusters is not None:
             used, codes = np.unique(stack.clusters[1][x_row : x_row + n], return_inverse=True)

@@ -54,10 +54,6 @@ class Stack:
     label_names: tuple[str, ...] | None = None
     group_names: tuple[str, ...] = ()  # Of several columns.
 
-    @property
-    def n_scores(self) -> int:
-        return 1 if len(self.classes) <= 2 else len(self.classes)
-
     def of_models(self, indices: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
         """(`labels`, `places`) that serve these models."""
         places = self.places[indices]
@@ -68,10 +64,18 @@ class Stack:
         return self.indicators.labels(rows), places
 
 
-def read_stack(X: Any, per_row: PerRow, missing: str, reference: Any, threads: int | None) -> Stack:
+def read_stack(
+    X: Any,
+    per_row: PerRow,
+    missing: str,
+    reference: Any,
+    threads: int | None,
+    family: Any,
+) -> Stack:
     """Broadcasts a leading axis over X, y, weights and offset, or splits their rows by group.
 
     X may be the `Inputs` of a formula, and `per_row` then has only the groups of all its rows.
+    `family` is a type of `Family`.
     """
     x_count = None
     if isinstance(X, Inputs):
@@ -87,7 +91,7 @@ def read_stack(X: Any, per_row: PerRow, missing: str, reference: Any, threads: i
         inputs, dropping = inputs if inputs is X else drop_missing(inputs), False
     require_some_rows(inputs)
     n = inputs.design.n_rows // (x_count or 1)
-    stack, counts, bad_rows = _read_flat(inputs, n, dropping, reference)
+    stack, counts, bad_rows = _read_flat(inputs, n, dropping, reference, family)
     if stack.clusters is not None:
         stack.clusters = stack.clusters[0], np.tile(stack.clusters[1], x_count or 1)
 
@@ -151,7 +155,7 @@ def one_against_rest(
 
 
 def _read_flat(
-    inputs: Inputs, n: int, dropping: bool, reference: Any
+    inputs: Inputs, n: int, dropping: bool, reference: Any, family: Any
 ) -> tuple[Stack, dict[str, int | None], list[np.ndarray]]:
     """(a stack without its places, each argument's number of models, masks of bad rows)"""
     design, schema, per_row = inputs[:3]
@@ -172,7 +176,7 @@ def _read_flat(
         values = indicator_values(y) if design.n_rows == n or is_sparse(y) else None
         y, indicators = (y.reshape(-1), None) if values is None else (values, Indicators(y))
     size = len(y) if indicators else n * (y_count or 1)
-    target = read_target(quarantined(y), None, size, y_count or 1)
+    target = read_target(quarantined(y), None, size, y_count or 1, is_ordered=family.is_ordered)
     review_target(target, size)
     classes, labels, shares, trials, *_ = target.arranged(reference)
     if indicators:
@@ -192,7 +196,7 @@ def _read_flat(
     review_columns(schema, n)
     if trials is not None:
         weights = trials if weights is None else (weights.reshape(-1, n) * trials).ravel()
-    n_scores, offset_count = 1 if len(classes) <= 2 else len(classes), None
+    n_scores, offset_count = family.of(len(classes)).n_scores, None
     if offset is not None and (offset := as_numbers(offset, "offset")).ndim == 2 + (n_scores > 1):
         offset_count, offset = _flatten(offset, "offset", n, (n_scores,) * (n_scores > 1))
     offset = read_offset(quarantined(offset), n * (offset_count or 1), n_scores)

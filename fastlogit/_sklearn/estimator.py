@@ -16,7 +16,8 @@ from sklearn.linear_model import _logistic
 from .._api.fitting import CERTAIN, default_tolerance, fit_quietly
 from .._api.many import fit_stack
 from .._api.options import Options
-from .._api.problem import Problem, pose
+from .._api.posing import pose
+from .._api.problem import Problem
 from .._api.reporting import report
 from .._data.inputs import Inputs, empty_message, read_inputs
 from .._data.messages import require_choice, warn

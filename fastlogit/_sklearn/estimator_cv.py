@@ -25,6 +25,7 @@ from .._data.arrays import as_numbers, take_rows
 from .._data.inputs import pair_rows
 from .._data.messages import require_choice
 from .._data.targets import class_totals
+from .._objective.logit import BINARY
 from .estimator import LogisticRegression, Training, sklearn_form
 from .parameters import constructor_like, is_set, require_number
 from .skl2onnx import register_when_imported
@@ -220,7 +221,7 @@ class LogisticRegressionCV(LogisticRegression, _logistic.LogisticRegressionCV):
             labels = (training.rows.labels == k).astype(np.int32)
             totals = class_totals(labels, None, weights, 2)
             rows = training.rows.changed(
-                labels=labels, weights=weights, class_weights=totals, n_scores=1
+                labels=labels, weights=weights, class_weights=totals, family=BINARY
             )
             problem = replace(
                 training.problem, data=rows, classes=np.array(["rest", training.classes[k]], object)

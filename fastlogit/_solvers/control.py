@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.certificate import Proof
 from .._objective.objective import Objective
 
 
@@ -36,6 +37,7 @@ class Solution(NamedTuple):
     separation: Separation | None = None
     aliased: tuple[int, ...] = ()  # Features, with the intercept as 0.
     is_identified: bool = True  # False if more columns are aliased than could be named.
+    proof: Proof | None = None  # A rough fit has none, nor one whose objective is not convex.
 
     @property
     def status_in_the_limit(self) -> str:

@@ -18,7 +18,12 @@ from .planner import Ladder, Planner, use_newton
 from .proofs import Proofs
 
 STATUSES = {Status.CONVERGED: "converged", Status.MAX_ITER: "max_iter", Status.STALLED: "stalled"}
-SUSPECT_PAIRS = 100  # Estimates: the weight · probability under which a pair may be separated.
+# The weight · probability under which a pair may be separated. Before a proof it is so many
+SUSPECT_PAIRS = 100  # estimates. After one it is the gap, and twice that is safe.
+# A proof that left every q inside the simplex has v·d = 0 along a separating direction d only if
+# the pairs that gain are lost in the rounding of v. They then have under this share of the loss.
+FAINT = 1e-9
+LEAST_LEVEL = 1e-12  # Of the loss.
 WORK_AT_A_GLANCE = 1e8  # Of a linear program while the fit goes on, for each earlier suspicion.
 RELAXED_ITERATIONS = 20
 UNDERFLOW = 1e-250  # The loss's sums may leave out a smaller probability.
@@ -57,7 +62,9 @@ def solve_plainly(
 
 def _conclude(solver: Solver, control: Control, status: str) -> Solution:
     control.history += map(Iteration._make, solver.history())
-    return Solution(solver.theta, solver.value, status, solver.gap, solver.divergence)
+    return Solution(
+        solver.theta, solver.value, status, solver.gap, solver.divergence, proof=solver.proof
+    )
 
 
 class Run:
@@ -121,10 +128,15 @@ class Run:
             status = "converged"
         if not solver.may_separate or solver.excludes_separation or status == "max_iter":
             return self._solution(status)
-        level = 2 * solver.gap if status == "converged" else SUSPECT_PAIRS * solver.estimate
-        return self._separation(level, math.inf) or self._solution(
-            "stalled" if self.is_undecided else status
-        )
+        if status != "converged":
+            level = SUSPECT_PAIRS * solver.estimate
+        elif solver.proof_is_interior:
+            level = min(2 * solver.gap, FAINT * solver.value)
+        else:
+            level = 2 * solver.gap
+        if found := self._separation(level, math.inf):
+            return found
+        return self._solution("stalled" if self.is_undecided else status)
 
     def _prove_without_saturated(self) -> bool:
         """Where a coefficient has only saturated pairs, the dual point needs q = 0 for those.
@@ -149,7 +161,7 @@ class Run:
 
     def _separation(self, level: float, most_work: float) -> Solution | None:
         objective, solver, self.is_undecided = self.objective, self.solver, False
-        rounding = 1e-12 * solver.value + UNDERFLOW * objective.data.class_weights.sum()
+        rounding = LEAST_LEVEL * solver.value + UNDERFLOW * objective.data.class_weights.sum()
         level = max(level if level < math.inf else 0.0, rounding)
         try:
             found = find_separation(

@@ -58,7 +58,8 @@ def ascend(objective: Objective, control: Control) -> Solution:
     iteration = Iteration(proof.value, proof.gap, objective.n_passes)
     control.history.append(iteration)
     is_stopped = control.callback and control.callback(iteration, theta)
-    return Solution(theta, proof.value, "stopped" if is_stopped else "converged", proof.gap)
+    status = "stopped" if is_stopped else "converged"
+    return Solution(theta, proof.value, status, proof.gap, proof=proof)
 
 
 def _run_epochs(objective: Objective, control: Control) -> tuple[np.ndarray, Proof | None]:

@@ -7,7 +7,7 @@ from scipy import optimize, sparse
 from scipy.special import expit, softmax
 
 from fastlogit._api.options import Options
-from fastlogit._api.problem import read_problem
+from fastlogit._api.posing import read_problem
 from fastlogit._core.certificate import Proof
 from fastlogit._core.diagonal import Diagonal, exclusive_runs
 from fastlogit._core.directions import Nesterov, Newton

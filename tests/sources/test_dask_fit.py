@@ -17,7 +17,7 @@ from scipy import sparse
 
 import fastlogit
 from fastlogit._api.options import Options
-from fastlogit._api.problem import read_problem
+from fastlogit._api.posing import read_problem
 
 
 @pytest.fixture(scope="module")
