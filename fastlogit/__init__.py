@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import special as special
+from ._kernels.machine import allow_late_imports as _allow_late_imports
 from .exceptions import ConvergenceWarning, RankWarning, SeparationWarning
 
 if TYPE_CHECKING:
@@ -104,6 +105,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    _allow_late_imports()
     if name in _SUBMODULES:
         return import_module(f".{name}", __name__)
     if name not in _HOMES:

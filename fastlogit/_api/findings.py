@@ -12,7 +12,7 @@ import numpy as np
 from .._core.penalty import Penalty
 from .._diagnosis.pairs import without_separated
 from .._inference.covariance import Estimate, estimate, saturated_loglik
-from .._inference.sandwich import Sandwich
+from .._inference.sandwich import OneClusterError, Sandwich
 from .._objective.batch import Batch
 from .._objective.evaluation import Data
 from .._objective.objective import Objective
@@ -170,7 +170,12 @@ def _with_errors(inference: Inference, findings: Findings, options: Options) -> 
     sandwich = None
     if options.covariance == "robust":
         sandwich = Sandwich(problem.weighting != "frequencies", problem.class_factors)
-    found = estimate(findings.rows_left(), theta, free, problem.terms(), sandwich)
+    try:
+        found = estimate(findings.rows_left(), theta, free, problem.terms(), sandwich)
+    except OneClusterError:
+        if solution.separation is None:
+            raise
+        return inference._replace(errors="clustered", n_clusters=1)  # It left no more.
     inference = inference._replace(
         errors="clustered" if found.n_clusters else options.covariance, n_clusters=found.n_clusters
     )

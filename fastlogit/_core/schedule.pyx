@@ -16,6 +16,7 @@ cdef enum:
     RECOMPUTE_EVERY = 4  # Iterations, where the uncorrected gap is otherwise guessed.
 
 cdef double POLISHED = 1e-18  # The relative distance that leaves 8 digits in the coefficients.
+cdef double REBOUND = 1e3  # An estimate so far above the next digit has lost two.
 cdef double DIGIT = 10
 cdef double NEAR_GOAL = 10  # Within so many goals, the uncorrected gap is worth computing.
 cdef double SLOW_RATE = 0.1  # Estimates that fall faster end the fit before guesses would pay.
@@ -54,6 +55,9 @@ cdef class ProofSchedule(Buffers):
         cdef double correcting_some = now.estimate + self.uncorrected_gap
         self.forecast = self.doubt * min(correcting_all, correcting_some)
 
+        # While an outlier's curvature fades, estimates fall and then rise. Their digits were false.
+        if now.estimate > REBOUND * self.polish_mark:
+            self.polish_mark = INFINITY
         if now.estimate <= min(now.goal, self.polish_mark):
             self.polish_mark = now.estimate / DIGIT
             if now.metric_follows:

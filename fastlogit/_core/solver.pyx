@@ -56,6 +56,7 @@ cdef double PROMISED_ROWS = 0.01  # Between those, the gap is this share of an a
 cdef double FAIR_START = 1.001  # A start within this ratio of the null loss needs no rival.
 cdef double LEAST_ROUGH = 1e-5  # Of the null loss: the least objective that an unproved goal uses.
 cdef double SETTLED = 1e-3  # A scoring step that gains less barely changes the information.
+cdef double CRAWLING_RATE = 0.1  # Newton's estimates fall by 1 / e along a separating direction.
 cdef double FIRST_RATE = 0.01  # What `rate` is taken to be, until there are two estimates.
 cdef double QUADRATIC_RATE = 0.01  # Estimates that fall faster show Newton's final convergence.
 # An iteration's own work, which counts towards the next look for Ctrl-C.
@@ -496,6 +497,8 @@ cdef class Solver(Buffers):
         self.progress.observe(&self.point, self.estimate)
         # Iterations past the goal are only polishing, unless a proof has failed there.
         cdef bint is_past_goal = self.estimate <= self.tol * self.point.value
+        # Under a new metric, only separation keeps steps from gaining digits.
+        is_past_goal &= self.stride.has_previous or self.rate < CRAWLING_RATE
         if not self.may_separate or (is_past_goal and not self.schedule.has_doubts()):
             return GO_ON
         if self.progress.suspects_separation(self.estimate, self.loss.entropy()):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from .._core.penalty import Penalty
@@ -16,16 +18,14 @@ def aliased_features(data: Data, penalty: Penalty) -> tuple[np.ndarray, bool]:
     """Those features, and whether they are all: very wide data may have too many to name."""
     free = (penalty.is_unpenalised() & penalty.is_unbounded())[: 1 + data.shape.columns]
     is_free = free.any(axis=1, keepdims=True)
-    features, rows = np.flatnonzero(is_free), data.shape.rows
+    features = np.flatnonzero(is_free)
     if not features.any():
         return features[:0], True
     # The ties of groups are a copy of X, which healthy columns are spared.
     if data.family.has_groups and sample_has_full_rank(data, _rank_rows, is_free):
         return features[:0], True
     ties = data.map(_rank_rows)
-    if len(features) >= 2 * rows + SPARE_COLUMNS and ties.block is None:
-        # Once the first columns span the rows, all the later ones depend on them.
-        later = features[rows + rows // 8 + SPARE_COLUMNS :]
+    if len(later := _beyond_the_span(ties, features)):
         is_early = is_free.copy()
         is_early[later] = False
         space = null_space(ties, is_early)
@@ -33,6 +33,17 @@ def aliased_features(data: Data, penalty: Penalty) -> tuple[np.ndarray, bool]:
             return np.append(np.flatnonzero(space.dependent), later), space.basis is not None
     space = null_space(ties, is_free)
     return np.flatnonzero(space.dependent), space.basis is not None
+
+
+def _beyond_the_span(ties: Data, features: np.ndarray) -> np.ndarray:
+    """Once the first columns span the rows, all the later ones depend on them. These may be those."""
+    shape = ties.shape
+    if len(features) < 2 * shape.rows + SPARE_COLUMNS or ties.block is not None:
+        return features[:0]
+    count = shape.rows + shape.rows // 8 + SPARE_COLUMNS
+    # With under log(rows) entries in a row, some row has none among them.
+    entries = min(shape.dense, count) + shape.entries * count / shape.columns
+    return features[count:] if entries > math.log(shape.rows) else features[:0]
 
 
 def level_direction(data: Data, is_free: np.ndarray) -> np.ndarray:

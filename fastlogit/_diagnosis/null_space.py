@@ -32,6 +32,7 @@ NEGLIGIBLE = 1e-9  # A term's share of a relation.
 OUTLYING = 1e3  # A row this many times longer than usual is shortened, lest it hide the others.
 MAX_ROUNDS = 4  # Of computing residuals.
 MAX_FACTORING_TIME = 1e9  # Nominal nanoseconds, or about 6,000 columns.
+RELATION_COST = 30  # In factors, of finding and checking a relation for every column.
 MAX_PROBES = 12  # Relations that are found one by one where that is exceeded.
 PROBING_SHARE = 8  # A probe by conjugate gradients may cost one part in so many of a factor,
 FEWEST_PRODUCTS = 50  # and is not tried with fewer products than this.
@@ -55,7 +56,7 @@ class NullSpace:
 
 def null_space(ties: Data, free: np.ndarray) -> NullSpace:
     """Among the `free` coefficients. Healthy rows cost one small sample, which has full rank."""
-    products = _factoring_time(free) / ties.shape.iteration_time(False) / PROBING_SHARE
+    products = _factoring_time(ties, free) / ties.shape.iteration_time(False) / PROBING_SHARE
     if products < FEWEST_PRODUCTS:
         return _by_sampling(ties, free)
     return _by_probing(ties, free, int(min(products, MAX_PRODUCTS)))
@@ -64,7 +65,7 @@ def null_space(ties: Data, free: np.ndarray) -> NullSpace:
 def sample_has_full_rank(data: Data, as_ties: Callable[[Batch], Batch], free: np.ndarray) -> bool:
     """False also where no sample is worth trying."""
     rows = _sample_size(data, free)
-    if data.shape.rows < 4 * rows or _factoring_time(free) > rows * data.shape.pass_time(False):
+    if data.shape.rows < 4 * rows or _factoring_time(data, free) > rows * data.shape.pass_time(False):
         return False
     return _has_full_rank(as_ties(data.sample(rows)), free)
 
@@ -99,11 +100,14 @@ def _precedence(ties: Data, places: np.ndarray) -> np.ndarray:
     return np.argsort(~ties.block.owns(ties.shape)[places], kind="stable")
 
 
-def _factoring_time(free: np.ndarray) -> float:
+def _factoring_time(ties: Data, free: np.ndarray) -> float:
     """Infinite where it is too long, or would not fit in memory."""
     size = int(free.any(axis=1).sum()) * free.shape[1]
-    is_possible = cholesky_time(size) < MAX_FACTORING_TIME and 32 * size**2 < memory_limit() / 2
-    return cholesky_time(size) if is_possible else math.inf
+    # Columns beyond the rows are surely dependent, and each one's relation is dense.
+    surplus = max(int(free.sum()) - ties.shape.rows * free.shape[1], 0)
+    time = cholesky_time(size) * (1 + RELATION_COST * surplus / max(size, 1))
+    is_possible = time < MAX_FACTORING_TIME and 32 * size**2 < memory_limit() / 2
+    return time if is_possible else math.inf
 
 
 def _gram(ties: Data, free: np.ndarray) -> np.ndarray:
@@ -255,7 +259,7 @@ def _by_probing(ties: Data, free: np.ndarray, products: int) -> NullSpace:
     empty, everywhere = np.flatnonzero(is_empty), np.arange(free.size)
     found = prober.probe(free & ~is_empty)
     involved = found != 0
-    if _factoring_time(involved) < math.inf:
+    if _factoring_time(ties, involved) < math.inf:
         inner = _by_sampling(ties, involved)
         dependent = np.flatnonzero(inner.dependent)
         return _spanned_by(free, empty, [(dependent, everywhere, inner.basis)])

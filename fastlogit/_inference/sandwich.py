@@ -14,6 +14,10 @@ from .information import submatrix
 from .scores import ClusterScores, cluster_scores, cluster_ways, row_meat, rows_are_clusters
 
 
+class OneClusterError(ValueError):
+    """No spread can be estimated."""
+
+
 class Sandwich(NamedTuple):
     """What the independent observations of robust errors are, where there are no clusters."""
 
@@ -73,7 +77,7 @@ def total_meat(data: Data, meats: list[Any], free: np.ndarray) -> tuple[np.ndarr
 
 def _require_clusters(count: int) -> int:
     if count < 2:
-        raise ValueError("clusters has only one group with any weight, and errors need several.")
+        raise OneClusterError("clusters has only one group with any weight, and errors need several.")
     return count
 
 

@@ -180,6 +180,8 @@ class Summary(ByTerm):
             yield "Firth's method has no errors where the weights are not frequencies."
         elif fit.errors is None:
             yield f"For errors, p-values and intervals, fit with {covariance}."
+        elif fit.n_clusters == 1:
+            yield "There are no errors, because the rows that are not separated lack two clusters."
         elif fit.covariance is None:
             yield "There are no errors, because some columns are nearly combinations of others."
         elif (fit.covariance.diagonal() < 0).any():

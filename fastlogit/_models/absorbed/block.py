@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.penalty import Penalty
+from ..._data.messages import MissingValueError
 from ..._data.schema import Schema
 from ..._diagnosis.pairs import SATURATED
 from ..._objective.batch import Batch
@@ -52,6 +53,11 @@ class Absorbed(Block):
         for column in schema.absorbed:
             first = schema.first_level[column] - batch.design.n_dense
             spans.append(slice(first, first + len(schema.levels[column])))
+            if schema.levels[column][-1] is None:
+                row = batch.design.rows_with([batch.design.n_dense + spans[-1].stop - 1]).argmax()
+                raise MissingValueError(
+                    f"The absorbed {schema.describe(column)} has a missing value in row {row}."
+                )
         return cls(Factors(batch.design, spans))
 
     def owns(self, shape: Shape) -> np.ndarray:

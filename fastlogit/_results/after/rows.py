@@ -64,7 +64,7 @@ class OwnRows:
         left = formula.responses if y is None and formula is not None else []
         others = [name for part in left for name in part.reads(formula.columns(X).names)]
         X, per_row, is_kept = complete_rows(model, X, per_row, others)
-        self.model, self.design = model, read_design(X, schema, "error", named)[0]
+        self.model, self.design = model, read_design(X, schema, "error", named)[0].canonical()
         y, n = formula.response(formula.columns(X)) if left else per_row["y"], self.design.n_rows
         self.is_kept = np.ones(n, bool) if is_kept is None else is_kept
         target = read_target(y, per_row["weights"], n)
