@@ -6,7 +6,8 @@ import pytest
 
 import fastlogit
 from fastlogit._data.targets import read_target
-from fastlogit._sources.source import Reading
+from fastlogit._objective.logit import Logit
+from fastlogit._sources.source import ReadOptions
 from fastlogit._sources.stream import Stream
 
 N = 30_000
@@ -56,6 +57,6 @@ def test_it_takes_many_classes_and_most_with_one_row(lone, paired, is_refused):
 def test_a_stream_is_judged_whole():
     """Each batch has every class once."""
     source = Stream(
-        batches(IDS % 15_000, 15_000, weights=0.5), Reading(True, None, "error", 1, False)
+        batches(IDS % 15_000, 15_000, weights=0.5), ReadOptions(True, None, "error", 1, Logit)
     )
     assert len(source.layout.classes) == 15_000
