@@ -97,7 +97,7 @@ class Entry:
 
 
 def entries(names, libraries=LIBRARIES):
-    pairs = [(n, lib) for n in names for lib in libraries if n != "dask" or lib == "pandas"]
+    pairs = [(n, lib) for n in sorted(names) for lib in libraries if n != "dask" or lib == "pandas"]
     return pytest.mark.parametrize("entry", [Entry(*p) for p in pairs], ids=map("-".join, pairs))
 
 

@@ -32,7 +32,9 @@ class LogLink(Family):
             slopes = means * changes
             divergence = np.sum(means * changes**2 * (1 + abs(changes))) / 2
         loss = np.sum(means - weights * batch.labels * scores)
-        found = Evaluation(loss, divergence, movement, batch.design.apply_transposed(slopes[:, None]))
+        found = Evaluation(
+            loss, divergence, movement, batch.design.apply_transposed(slopes[:, None])
+        )
         if request.wants_first:
             found.first = batch.design.apply_transposed(means[:, None])
         if request.wants_diagonal:
@@ -51,7 +53,9 @@ class LogLink(Family):
 
     def unit_scores(self, batch, theta):
         residuals = np.exp(batch.scores(theta)) - batch.labels[:, None]
-        return batch.as_units(Design(len(residuals), (batch.design.to_csr().toarray() * residuals,)))
+        return batch.as_units(
+            Design(len(residuals), (batch.design.to_csr().toarray() * residuals,))
+        )
 
     def margins(self, batch, theta):
         return -batch.scores(theta)
@@ -66,7 +70,9 @@ class LogLink(Family):
         return ((means <= level) & (batch.labels == 0) & batch.has_weight())[:, None]
 
     def without(self, batch, pairs):
-        return batch.changed(weights=~pairs[:, 0] * (1.0 if batch.weights is None else batch.weights))
+        return batch.changed(
+            weights=~pairs[:, 0] * (1.0 if batch.weights is None else batch.weights)
+        )
 
     def ties(self, batch, excused):
         return self.rank_rows(batch if excused is None else self.without(batch, excused))

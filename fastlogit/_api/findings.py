@@ -83,7 +83,9 @@ def make_model(
         inference = _with_errors(inference, findings, options)
     separating: tuple[str, ...] = ()
     if inference.limits is not None:
-        separating = tuple(compress(schema.feature_names(), inference.limits[:, 1:].any(axis=0)))
+        separating = tuple(
+            compress(schema.feature_names(), inference.limits[:, 1:].any(axis=0).flat)
+        )
     aliased = [feature - 1 for feature in solution.aliased]
     if schema.absorbed:
         aliased = [column for column in aliased if not schema.is_absorbed[column]]

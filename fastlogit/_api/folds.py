@@ -30,7 +30,7 @@ def stratified(labels: np.ndarray | None, n_rows: int, count: Any) -> Iterator[F
 def whole_units(units: np.ndarray, count: Any) -> list[Fold]:
     """Deals out the units, which are runs of rows, numbered in order."""
     n_units = int(units[-1]) + 1
-    if isinstance(count, Integral) and count > n_units:
+    if isinstance(count, Integral) and int(count) > n_units:
         raise ValueError(f"folds is {count}, but there are only {n_units} groups.")
     folds = []
     for _, held_out in stratified(None, n_units, count):

@@ -16,6 +16,7 @@ from .._kernels.linalg import all_finite, unfold_pairs
 from .._kernels.plain import read_plain
 from .._objective.batch import Batch
 from .._objective.evaluation import EXACT_HESSIAN, GRADIENT, Evaluation, Request
+from .._objective.logit import BINARY, Softmax
 
 FEW_PARAMETERS = 1000
 LOSS = Request(gradient=False)
@@ -97,7 +98,8 @@ def _evaluate(
     theta = schema.to_theta(coef.reshape(n_scores, p), intercept)
     labels = read_indices(y, n, max(n_scores, 2))
     weights, offset = read_weights(weights, n), read_offset(offset, n, n_scores)
-    batch = Batch(design, theta[0], labels, None, weights, offset, n_scores=n_scores)
+    family = BINARY if n_scores == 1 else Softmax(n_scores)
+    batch = Batch(design, theta[0], labels, weights=weights, offset=offset, family=family)
     if request.sketch:
         require_memory(batch.shape.hessian_bytes(), "The Hessian", "Use fewer columns or classes.")
 

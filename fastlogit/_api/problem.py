@@ -15,7 +15,7 @@ from .._data.memory import require_memory
 from .._data.schema import Schema
 from .._data.targets import class_factors, find_reference
 from .._objective.batch import Batch
-from .._objective.block import Part
+from .._objective.block import Component
 from .._objective.evaluation import Data, Evaluation, Request, Sketch, Structure
 from .._results.record import Inference
 from .._solvers.control import Separation
@@ -78,7 +78,7 @@ class Problem:
         return self._rows
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[Component]:
         family, block = self.data.family, self.data.block
         return [family] if block is None else [family, self.rows.block]
 
@@ -100,7 +100,7 @@ class Problem:
         return bool(np.count_nonzero(self.data.class_weights) < 2)
 
     def require_outcomes(self, lenient: bool = False) -> None:
-        """scikit-learn asks only that y has two classes, since bagging gives some rows no weight."""
+        """scikit-learn asks only that y has two classes, since bagging takes some rows' weight."""
         totals = self.data.class_weights
         if not totals.any():
             raise ValueError("The weights are all zero, so there is nothing to fit.")

@@ -1,4 +1,4 @@
-"""What a combination of a family, a block, a source and options cannot do. Each declares its part."""
+"""What a combination of a family, a block, a source and options cannot do."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def aliased_features(data: Data, penalty: Penalty) -> tuple[np.ndarray, bool]:
 
 
 def _beyond_the_span(ties: Data, features: np.ndarray) -> np.ndarray:
-    """Once the first columns span the rows, all the later ones depend on them. These may be those."""
+    """The features after some that are likely to span the rows. If those do, these all depend."""
     shape = ties.shape
     if len(features) < 2 * shape.rows + SPARE_COLUMNS or ties.block is not None:
         return features[:0]

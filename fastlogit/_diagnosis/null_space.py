@@ -65,7 +65,9 @@ def null_space(ties: Data, free: np.ndarray) -> NullSpace:
 def sample_has_full_rank(data: Data, as_ties: Callable[[Batch], Batch], free: np.ndarray) -> bool:
     """False also where no sample is worth trying."""
     rows = _sample_size(data, free)
-    if data.shape.rows < 4 * rows or _factoring_time(data, free) > rows * data.shape.pass_time(False):
+    if data.shape.rows < 4 * rows or _factoring_time(data, free) > rows * data.shape.pass_time(
+        False
+    ):
         return False
     return _has_full_rank(as_ties(data.sample(rows)), free)
 

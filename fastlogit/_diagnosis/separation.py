@@ -120,7 +120,7 @@ class _Search:
         if not is_gained.any():
             return None
         direction = _cleaned(sparse.csr_array(weights[None]), basis).toarray().reshape(signs.shape)
-        # The program is solved to a tolerance, but the pairs that it leaves level must be exactly so.
+        # The program is solved to a tolerance, but what it leaves level must be exactly so.
         left = data.map(without_separated, direction).map(as_ties)
         direction = null_space(left, signs * direction > -abs(direction)).project(direction)
         direction[signs * direction < 0] = 0

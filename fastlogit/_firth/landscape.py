@@ -145,7 +145,9 @@ def _find_loose_rows(batch: Batch, theta: np.ndarray, root: np.ndarray) -> Loose
     loose = np.flatnonzero(variances > PROVING_BEND)
     variances, scores = variances[loose], scores[loose]
     odds = np.exp(-abs(scores))
-    leverages = variances * odds / (1 + odds) ** 2  # Of one case, so that copies rank as weights do.
+    leverages = (
+        variances * odds / (1 + odds) ** 2
+    )  # Of one case, so that copies rank as weights do.
     # What the other rows lose if this one comes to the boundary, less what the determinant gains.
     costs = (scores**2 / variances - np.log1p(GREATEST_CURVATURE * variances)) / 2
 

@@ -77,7 +77,9 @@ def total_meat(data: Data, meats: list[Any], free: np.ndarray) -> tuple[np.ndarr
 
 def _require_clusters(count: int) -> int:
     if count < 2:
-        raise OneClusterError("clusters has only one group with any weight, and errors need several.")
+        raise OneClusterError(
+            "clusters has only one group with any weight, and errors need several."
+        )
     return count
 
 

@@ -118,7 +118,7 @@ class Batch(Rows):
         return self.changed(labels=labels, shares=None, offset=None, family=BINARY, **changes)
 
     def as_units(self, scores: Design, rows: np.ndarray | slice = slice(None)) -> Batch:
-        """With the weights and clusters of these rows. At zero, each one's gradient is half its x."""
+        """With these rows' weights and clusters. At zero, each one's gradient is half its x."""
         weights = None if self.weights is None else np.ascontiguousarray(self.weights[rows])
         units = self.flat(design=scores, weights=weights, class_weights=np.ones(2))
         units.clusters = self.clusters and (self.clusters[0], self.clusters[1][rows])

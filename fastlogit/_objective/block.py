@@ -1,4 +1,4 @@
-"""Coefficients that are too many for a dense Hessian, but whose own block of it is easy to solve."""
+"""Coefficients that are too many for a dense Hessian, but whose block of it is easy to solve."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ FLAT = 1e-6
 NO_FEATURES = np.zeros(0, np.intp)
 
 
-class Part:
-    """Of a model: its family, or a block of its columns."""
+class Component:
+    """A part of a model: its family, or a block of its columns."""
 
     has_intercept = True  # False if it takes the intercept's place in a model.
 
@@ -126,7 +126,7 @@ class Elimination(Restrictable):
         return np.zeros(0)
 
 
-class Block(Part):
+class Block(Component):
     """It owns some of the features, which have no penalty."""
 
     def suits(self, shape: Shape) -> bool:

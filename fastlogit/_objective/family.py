@@ -15,7 +15,7 @@ import numpy as np
 from .._core.loss import FittedNull, Loss
 from .._data.design import Design
 from .._kernels.predict import Output
-from .block import Block, Part
+from .block import Block, Component
 from .evaluation import Evaluation, Request
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ ROUNDING = 1e-6  # Of a margin, beside the terms that it is the sum of.
 LEAST_LOG_PROBABILITY = float(np.log(np.finfo(float).eps))  # As in scikit-learn's log_loss.
 
 
-class Family(Part):
+class Family(Component):
     """An instance belongs to some rows, and never changes."""
 
     name: ClassVar[str]  # As `family=` and saved files have it.

@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 
 from .._data.arrays import as_array
+from .._data.schema import Schema
 from .._kernels.predict import Output
 
 
 def predict_lazily(
     predict: Callable[[Any], np.ndarray],
     X: Any,
-    model: Any,
+    schema: Schema,
+    classes: Any,
     output: Output,
     per_row: Sequence[Any] = (),
+    *,
+    is_ordered: bool = False,
 ) -> Any:
     """With a column for each class, or one of labels or of scores. Dask gives that as a series."""
-    schema, classes, has_one_score = model._schema, model.classes, model.intercept.shape[-1] == 1
+    has_one_score = is_ordered or len(classes) == 2
     named = [own for values in per_row for own in _names(values)]
     names = [str(label) for label in classes]
     if output == Output.CLASSES or (output == Output.SCORES and has_one_score):

@@ -23,7 +23,6 @@ from .record import Errors, Inference, Unidentified
 Content = dict[str, Any]
 Layout = dict[str, tuple[str, tuple[int, ...]]]  # The kinds of dtype and the shape of each array.
 LABELS = "biufSUMmO"
-UNRELEASED = (2,)
 
 
 def load(path: File) -> Any:
@@ -51,8 +50,6 @@ def _load(file: IO[bytes], name: str) -> Any:
             reader = Reader(archive, size)
             document = reader.document()
             version, kind = document["version"], document["kind"]
-            if version in UNRELEASED:
-                raise ValueError(f"no release wrote format {version}")
             if version <= VERSION and kind in kinds:
                 restore = _restore_models if kind == "models" else _restore_model
                 return restore(reader.decode(document["content"]))

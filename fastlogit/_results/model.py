@@ -284,8 +284,8 @@ class Model:
         schema, family = self._schema, self._inference.family
         if family != "logit" and output is not SCORES and not is_lazy(X):
             scores = self._apply(X, offset, unseen, SCORES)
-            result = link_of_family(family, scores, self.thresholds, len(self.classes), output)
-            return present(result, output, self.classes)
+            linked = link_of_family(family, scores, self.thresholds, len(self.classes), output)
+            return present(linked, output, self.classes)
         is_simple = offset is None and unseen in UNSEEN and not (schema.levels or schema.formula)
         if is_simple and (result := predict_few(X, self.coef, self.intercept, output)) is not None:
             return result if output is PROBABILITIES else present(result, output, self.classes)
@@ -293,7 +293,15 @@ class Model:
             from .lazy import predict_lazily
 
             predict = partial(self._apply, offset=offset, unseen=unseen, output=output)
-            return predict_lazily(predict, X, self, output, [offset])
+            return predict_lazily(
+                predict,
+                X,
+                schema,
+                self.classes,
+                output,
+                [offset],
+                is_ordered=self.thresholds.size > 0,
+            )
         result = apply_coefficients(
             schema,
             *self._working_terms(),

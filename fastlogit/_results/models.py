@@ -340,7 +340,15 @@ class Models(Sequence[Model]):
             predict = partial(
                 self._apply, groups=groups, offset=offset, unseen=unseen, output=output
             )
-            return predict_lazily(predict, X, self, output, [groups, offset])
+            return predict_lazily(
+                predict,
+                X,
+                self._schema,
+                self.classes,
+                output,
+                [groups, offset],
+                is_ordered=self.thresholds.size > 0,
+            )
         scores, owners = self._scores(X, groups, offset, unseen)
         if output == Output.SCORES:
             return scores[..., 0] if scores.shape[-1] == 1 else scores

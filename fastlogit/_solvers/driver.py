@@ -18,14 +18,15 @@ from .planner import Ladder, Planner, use_newton
 from .proofs import Proofs
 
 STATUSES = {Status.CONVERGED: "converged", Status.MAX_ITER: "max_iter", Status.STALLED: "stalled"}
-# The weight · probability under which a pair may be separated. Before a proof it is so many
-SUSPECT_PAIRS = 100  # estimates. After one it is the gap, and twice that is safe.
+# A pair may be separated if its weight · probability is under the gap, or before a proof under
+SUSPECT_PAIRS = 100  # so many estimates.
 # A proof that left every q inside the simplex has v·d = 0 along a separating direction d only if
 # the pairs that gain are lost in the rounding of v. They then have under this share of the loss.
 FAINT = 1e-9
 LEAST_LEVEL = 1e-12  # Of the loss.
 WORK_AT_A_GLANCE = 1e8  # Of a linear program while the fit goes on, for each earlier suspicion.
 RELAXED_ITERATIONS = 20
+RELAXED_SHARE = 0.25  # Of the goal, for the pairs that are ruled out and for the rest's own gap.
 UNDERFLOW = 1e-250  # The loss's sums may leave out a smaller probability.
 
 
@@ -123,6 +124,11 @@ class Run:
                     self.proofs.refresh()
         if solver.status == Status.NOT_FINITE:
             raise NonFiniteError
+        return self._verdict()
+
+    def _verdict(self) -> Solution:
+        """Once the solver has ended."""
+        solver = self.solver
         status = STATUSES[solver.status]
         if status == "stalled" and solver.proves and self._prove_without_saturated():
             status = "converged"
@@ -147,11 +153,10 @@ class Run:
         goal = solver.tol * solver.value
         if not (solver.metric.is_exact and solver.estimate <= goal):
             return False
-        data = self.objective.data.map(
-            without_saturated, theta, goal / 4 / shape.rows / (1 + shape.n_scores)
-        )
+        level = RELAXED_SHARE * goal / shape.rows / (1 + shape.n_scores)
+        data = self.objective.data.map(without_saturated, theta, level)
         rest = Objective(data, self.objective.penalty)
-        relaxed = make_solver(rest, Control(solver.tol / 4, RELAXED_ITERATIONS))
+        relaxed = make_solver(rest, Control(RELAXED_SHARE * solver.tol, RELAXED_ITERATIONS))
         use_newton(rest, relaxed)
         relaxed.may_separate, relaxed.proves_itself = False, True
         relaxed.start(theta)

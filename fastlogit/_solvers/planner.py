@@ -14,10 +14,7 @@ import numpy as np
 
 from .._core import tuning
 from .._core.directions import Direction, Nesterov, Newton
-from .._core.grouped import Grouped
 from .._core.lbfgs import LBFGS
-from .._core.orthant import Orthant
-from .._core.proximal import Proximal
 from .._core.solver import Solver, direction_for
 from .._objective.batch import Batch
 from .._objective.costs import CALL

@@ -9,38 +9,34 @@ from .._core.penalty import Penalty
 from .._data.memory import require_memory
 from .._diagnosis.aliasing import aliased_features
 from .._diagnosis.null_space import SUSPECT
-from .._diagnosis.program import UndecidedError
-from .._diagnosis.separation import far_along, limit_along
-from .._objective.costs import CALL
-from .._objective.evaluation import Data
+from .._objective.costs import CALL, Shape
 from .._objective.objective import Objective
 from .._objective.rare_columns import merge_rare_columns
-from .control import Control, Separation, Solution
+from .control import Control, Solution
 from .driver import Run, solve_plainly
 from .dual import ascend, suits_dual_ascent
 from .elimination import suits_elimination
+from .limits import to_the_limit
 from .planner import Ladder
-from .plans import COLUMNS, DIAGONAL, SHARED, WHOLE, Prices, is_small
+from .plans import COLUMNS, DIAGONAL, SHARED, WHOLE, PreconditionerPlan, Prices, is_small
 from .row_start import start_in_row_space
 from .sample_start import fit_sample, start_without_reading
 from .working_set import WorkingSets, needs_working_sets
 
 SOLVERS = ("auto", "gd", "lbfgs", "newton", "newton-cg")
-MAX_LIMITS = 50  # Separating directions, each found in the limit along those before it.
+DEAR_READ = 8  # A source's read that costs so many passes carries a Hessian for next to nothing.
+SAMPLE_SHARE = 3  # A sample must have under one row in so many to be worth its copy.
+DEAR_BLOCKS = 3  # Iterations. A first metric that costs more gives way to one shared block.
 
 
 def solve(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
     shape = objective.shape
     if control.method == "auto" and is_small(shape):
         return solve_all_columns(objective, start, control)
-    # Those know the logit's rows, and no block.
     has_accelerators = objective.is_fused and objective.block is None
     # Along a path, the last point's optimum saves less than dual ascent does.
-    if (
-        has_accelerators
-        and (start is None or objective.warm)
-        and suits_dual_ascent(objective, control)
-    ):
+    may_ascend = has_accelerators and (start is None or objective.warm is not None)
+    if may_ascend and suits_dual_ascent(objective, control):
         if (solution := ascend(objective, control)).status != "stalled":
             return solution
         if start is None and np.isfinite(solution.theta).all():
@@ -90,7 +86,7 @@ def solve_all_columns(objective: Objective, start: np.ndarray | None, control: C
     pinned = objective.penalty if idle is None else given.pin(aliased)
     if start is not None and objective.penalty is not given:
         start = objective.penalty.project(start)
-    solution = _to_the_limit(objective, start, control)
+    solution = to_the_limit(_minimise, objective, start, control)
     objective.penalty, theta = pinned, solution.theta
     if idle is not None:
         below = np.maximum(given.lower - theta, 0).max(axis=1)
@@ -120,50 +116,6 @@ def _without_idle_bounds(penalty: Penalty) -> tuple[Penalty, np.ndarray | None]:
     return (penalty.unbound(idle), idle) if idle.any() else (penalty, None)
 
 
-def _to_the_limit(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
-    """The fit to the rows that a separation leaves proves that none of them is separated too."""
-    solution, rest = _minimise(objective, start, control), objective
-    stages: list[tuple[Data, Penalty, np.ndarray]] = []
-    undetermined = np.zeros(objective.penalty.shape)
-    while solution.separation is not None and len(stages) < MAX_LIMITS:
-        direction = solution.separation.direction
-        try:
-            limit = limit_along(rest.data, rest.penalty, solution.theta, direction)
-        except UndecidedError:
-            break
-        stages.append((rest.data, rest.penalty, direction))
-        undetermined += limit.undetermined
-        passes, rest = rest.n_passes, Objective(limit.data, limit.penalty)
-        rest.n_passes = passes
-        solution = _minimise(rest, limit.start, control)
-    if not stages:
-        return solution
-    if not undetermined.any():  # Rows that gain less than rounding were taken to stay level.
-        undetermined = stages[0][2]
-    theta = solution.theta
-    for data, penalty, direction in reversed(stages):
-        theta = far_along(data, penalty, theta, direction)
-    objective.n_passes = rest.n_passes + 2 * len(stages)
-    separation = Separation(
-        theta - solution.theta,
-        undetermined,
-        tuple(direction for *_, direction in stages),
-        solution.theta if solution.status == "converged" else None,
-        rest.penalty.is_movable(),
-    )
-    # A direction is level only to the rank check's digits, so going far along it may gain a little.
-    theta, objective.use_float32 = objective.penalty.project(theta), False
-    reached = objective.evaluate(theta).loss + objective.penalty.value(theta)
-    gain = solution.value - reached if reached < solution.value else 0.0
-    return solution._replace(
-        theta=theta,
-        value=solution.value - gain,
-        gap=solution.gap + gain,
-        status="separated",
-        separation=separation,
-    )
-
-
 def _minimise(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
     solution = plan_run(objective, start, control).finish()
     assert solution is not None
@@ -179,9 +131,7 @@ def plan_run(objective: Objective, start: np.ndarray | None, control: Control) -
     if control.method == "newton" or (is_auto and is_small(shape)):
         return Run(objective, start, control, None)
     prices = Prices(objective)
-    # Exact Hessians ride on reads that are paid for anyway.
-    rides = shape.overhead > 8 * shape.pass_time(False) and WHOLE in prices
-    if is_auto and rides and shape.newton_time() < 2 * tuning.NEWTON_COST * prices.iteration:
+    if is_auto and _hessians_ride_on_reads(prices):
         return Run(objective, start, control, None)
     if warm and warm.hessian and warm.hessian.plan.structure in prices:
         return Run(objective, start, control, Ladder(prices, warm.hessian.plan))
@@ -189,19 +139,25 @@ def plan_run(objective: Objective, start: np.ndarray | None, control: Control) -
     plan = prices.first()
     if COLUMNS in prices and plan.structure < COLUMNS and warm and warm.needs_columns:
         plan = prices.least(COLUMNS)
-    # A source's own sample may be smaller than a plan needs.
-    can_sample = not shape.overhead and plan.structure != DIAGONAL
-    gives_start = start is None and can_sample and plan.structure == WHOLE
-    gives_start &= tuning.ROWS_PER_PARAMETER * shape.n_params < plan.rows < shape.rows / 3
-    if (
-        start is None
-        and not gives_start
-        and SHARED in prices
-        and plan.time > 3 * (prices.iteration + 2 * CALL)
-    ):
+    gives_start = start is None and plan.structure == WHOLE and _suits_sample(plan, shape)
+    gives_start &= plan.rows > tuning.ROWS_PER_PARAMETER * shape.n_params
+    is_dear = plan.time > DEAR_BLOCKS * (prices.iteration + 2 * CALL)
+    if start is None and not gives_start and SHARED in prices and is_dear:
         plan = prices.first(SHARED)  # At the null model all the blocks are alike.
-    can_sample &= plan.structure != DIAGONAL and plan.rows < shape.rows / 3
-    sample = objective.data.sample(plan.rows) if can_sample else None
+    sample = objective.data.sample(plan.rows) if _suits_sample(plan, shape) else None
     if gives_start and sample is not None and sample.shape.rows:
         start = fit_sample(objective, sample, solve_all_columns, objective.penalty)
     return Run(objective, start, control, Ladder(prices, plan, sample))
+
+
+def _hessians_ride_on_reads(prices: Prices) -> bool:
+    shape = prices.shape
+    if WHOLE not in prices or shape.overhead <= DEAR_READ * shape.pass_time(False):
+        return False
+    return shape.newton_time() < 2 * tuning.NEWTON_COST * prices.iteration
+
+
+def _suits_sample(plan: PreconditionerPlan, shape: Shape) -> bool:
+    """A source's own sample may be smaller than a plan needs."""
+    is_partial = plan.structure != DIAGONAL and plan.rows < shape.rows / SAMPLE_SHARE
+    return is_partial and not shape.overhead

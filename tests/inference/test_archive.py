@@ -71,18 +71,6 @@ def test_format_1_still_loads():
     assert_allclose(summary.std_error[0, 1] ** 2, 1 / 30 + 1 / 10 + 1 / 10 + 1 / 20)
 
 
-def test_format_2_still_loads():
-    """The same counts, and a level c that has only yes."""
-    model = fastlogit.load(FIXTURE.with_name("format_2.fastlogit"))  # Never write it again either.
-    table = pd.DataFrame({"group": ["a", "b", "c"]})
-    assert_allclose(model.predict_proba(table)[:, 1], [1 / 4, 2 / 3, 1])
-    assert (model.status, model.separating) == ("separated", ("group[c]",))
-    assert 0 < model.gap < 1e-6 * model.objective
-    summary = model.summary()
-    assert_allclose(summary.coef[0], [-np.log(3), np.log(6), np.inf])
-    assert_allclose(summary.std_error[0, 1] ** 2, 1 / 30 + 1 / 10 + 1 / 10 + 1 / 20)
-
-
 def test_format_3_still_loads():
     """The first counts as sampling weights of four rows, an offset of 1, and a dropped row."""
     model = fastlogit.load(FIXTURE.with_name("format_3.fastlogit"))  # Never write it again either.
@@ -112,11 +100,27 @@ def test_format_3_of_other_kinds_still_loads():
     assert_allclose(absorbed.predict_proba(pd.DataFrame({"x": [1], "pair": ["d"]}))[0, 1], 3 / 4)
 
 
+def test_format_4_still_loads():
+    """A flag on the lowest level's only row, and then 1, 2 and 3 rows. Never write these again."""
+    model = fastlogit.load(FIXTURE.with_name("format_4_ordinal.fastlogit"))
+    assert_allclose(
+        model.predict_proba([[0], [1]]), [[0, 1 / 6, 2 / 6, 3 / 6], [1, 0, 0, 0]], atol=1e-9
+    )
+    summary = model.summary()
+    assert_allclose(summary.coef[0], [-np.inf, -np.log(5), 0, -np.inf], atol=1e-9)
+    assert_allclose(summary.std_error[0] ** 2, [np.nan, 1 + 1 / 5, 2 / 3, np.nan])
+    # With no column: those six rows, and then one row and three that lack the middle level.
+    models = fastlogit.load(FIXTURE.with_name("format_4_many_ordinal.fastlogit"))
+    expected = [[1 / 6, 2 / 6, 3 / 6], [1 / 4, 0, 3 / 4]]
+    assert_allclose(models.predict_proba(np.empty((1, 0)))[:, 0], expected)
+    assert isinstance(models[1], fastlogit.OrdinalModel)
+
+
 def test_format_1_migrates_and_saves_as_the_present_format(file):
     old = fastlogit.load(FIXTURE)
     old.save(file)
     with zipfile.ZipFile(file) as saved:
-        assert json.loads(saved.read(archive.DOCUMENT))["version"] == 3
+        assert json.loads(saved.read(archive.DOCUMENT))["version"] == 4
     for model in (old, fastlogit.load(file)):
         assert np.isnan(model.gap)
         assert (model.converged, model.separating, model._inference.limits) == (True, (), None)

@@ -214,6 +214,6 @@ def test_refusals(formula, message):
         fastlogit.fit(formula, BIRTHS.astype({"age": float}))
 
 
-def test_only_fit_absorbs():
+def test_many_models_do_not_absorb():
     with pytest.raises(ValueError, match=r"C\(ward\)"):
-        fastlogit.fit_path("low ~ age | ward", BIRTHS)
+        fastlogit.fit_many("low ~ age | ward", BIRTHS, "race")

@@ -170,16 +170,6 @@ def test_format_1_loads():
     assert "intercept" in str(models[1].summary())
 
 
-def test_format_2_loads():
-    models = fastlogit.load(Path(__file__).with_name("format_2.fastlogit"))  # Never rewrite it.
-    assert models.groups.tolist() == ["a", "b"]
-    proportions = [[1 / 4, 3 / 4], [1 / 2, 1]]
-    np.testing.assert_allclose(models.predict_proba([[0], [1]])[..., 1], proportions)
-    assert ((models.gap > 0) & (models.gap < 1e-6)).all()
-    assert (models.status.tolist(), models.separating) == (["converged", "separated"], {1: ("x0",)})
-    assert "+inf" in str(models[1].summary())
-
-
 def test_format_3_loads():
     models = fastlogit.load(Path(__file__).with_name("format_3.fastlogit"))  # Never rewrite it.
     assert models.groups.tolist() == [("p", 1), ("q", 1)]

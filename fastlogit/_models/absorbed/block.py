@@ -80,7 +80,7 @@ class Absorbed(Block):
         return self.peeling.is_used[self.factors.codes[rows]].all(axis=1)
 
     def idle(self, data: Any) -> np.ndarray:
-        """The intercept, the levels with no row, and one in each component of a factor with another.
+        """The intercept, the levels with no row, and one in each component of two factors.
 
         For two factors that leaves their rank exactly. More can be redundant in other ways too.
         """

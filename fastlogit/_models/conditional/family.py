@@ -289,7 +289,7 @@ def _of_runs(groups: np.ndarray, labels: np.ndarray) -> Conditional:
 def _differences(batch: Batch, rows: np.ndarray, others: np.ndarray) -> Design:
     """Its intercept's column is still 1, and is idle."""
     first, second = (batch.design.take(own, batch.threads) for own in (rows, others))
-    panels = ()
+    panels: tuple[np.ndarray, ...] = ()
     if first.n_dense:
         panels = (first.dense_columns()[:, 1:] - second.dense_columns()[:, 1:],)
     rest = first.sparse and Sparse.of(first.sparse.to_csr().astype(float) - second.sparse.to_csr())

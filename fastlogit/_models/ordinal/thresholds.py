@@ -1,4 +1,4 @@
-"""The thresholds as a block. Their Hessian is tridiagonal, so they are eliminated in linear time."""
+"""The thresholds as a block. Their Hessian is tridiagonal, and is eliminated in linear time."""
 
 from __future__ import annotations
 
