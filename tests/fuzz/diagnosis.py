@@ -7,33 +7,55 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.optimize import linprog
 
-from .problem import Problem
+from .problem import Problem, by_score
+
+LONGEST_ROW = 1000  # In usual rows. The manual says that longer ones are shortened for the rank.
 
 
 class Undecided(Exception):
     """The answer is too close to call in floating point."""
 
 
+class Freedom(NamedTuple):
+    """The directions that the limit problem leaves undetermined."""
+
+    features: np.ndarray  # The rows of theta that they may move,
+    classes: np.ndarray  # and its columns.
+    to_features: np.ndarray  # From whitened coefficients to those of the `centred` columns.
+    span: np.ndarray  # (classes, features, directions): an orthonormal basis, in whitened ones.
+
+    def shares(self, terms):
+        """How far each of the (terms, classes, features) reaches into the span, from 0 to 1."""
+        whitened = _unit_rows((terms @ self.to_features).reshape(len(terms), -1))
+        return linalg.norm(whitened @ self.span.reshape(whitened.shape[1], -1), axis=1)
+
+
 class Diagnosis(NamedTuple):
     aliased: set[str]
     is_separated: bool
     separating: set[str] | None  # None where that cannot be told.
-    limit: Problem  # Without the aliased features, and with the separated classes ruled out.
+    limit: Problem  # With the aliased features held, and the separated margins at infinity.
+    freedom: Freedom | None  # Where it is separated, and `separating` is known.
 
 
 def diagnose(problem):
-    aliased = _aliased(problem)
-    lower, upper, offset = problem.lower.copy(), problem.upper.copy(), problem.offset.copy()
-    lower[aliased] = upper[aliased] = 0
-    problem = replace(problem, lower=lower, upper=upper)
-    ruled_out, moved = _separation(problem)
-    offset[ruled_out] = -np.inf
+    problem = replace(problem, held=aliased_rows(problem))
+    aliased = problem.named(problem.held)
+    is_infinite, freedom = _separation(problem)
+    if not is_infinite.any():
+        return Diagnosis(aliased, False, set(), problem, None)
+    limit = replace(problem, offset=problem.loss.at_limit(problem.offset, is_infinite))
+    try:
+        separating = None if freedom is None else problem.named(_moved(freedom))
+    except Undecided:
+        separating, freedom = None, None
+    return Diagnosis(aliased, True, separating, limit, freedom)
 
-    def named(rows):
-        return {problem.names[j - 1] for j in rows if j}
 
-    separating = None if moved is None else named(moved)
-    return Diagnosis(named(aliased), ruled_out.any(), separating, replace(problem, offset=offset))
+def _moved(freedom):
+    moves = _unit_rows(freedom.to_features) @ freedom.span
+    is_still = _is_zero(np.sqrt((moves**2).sum(axis=(0, 2))), 1e-10, 1e-6, "a move is tiny")
+    return freedom.features[~is_still]
 
 
 def _is_zero(values, zero, nonzero, what):
@@ -42,18 +64,32 @@ def _is_zero(values, zero, nonzero, what):
     return values <= zero
 
 
-def _columns(problem, features):
-    """Dense, and centred on their medians if there is an intercept, which comes first."""
+def centred(problem, features):
+    """(columns, centres): dense, and less their medians if there is an intercept, which is first.
+
+    The intercept's column holds the sign that each row of the data has in the scores.
+    """
     columns = problem.A[:, features]
     columns = columns.toarray() if sparse.issparse(columns) else columns
+    centres = np.zeros(len(features))
     if problem.has_intercept:
-        columns[:, 1:] -= np.quantile(columns[:, 1:], 0.5, axis=0, method="lower")
-    return columns
+        signs, is_feature = columns[:, [0]], features >= problem.n_leading
+        values = (signs * columns[:, is_feature])[signs[:, 0] != 0]
+        centres[is_feature] = np.quantile(values, 0.5, axis=0, method="lower")
+        columns -= signs * centres
+    return columns, centres
 
 
-def _aliased(problem):
+def _usual_sizes(columns):
+    return np.array([np.median(abs(own[own != 0])) if own.any() else 1 for own in columns.T])
+
+
+def aliased_rows(problem):
+    """The rows of theta whose columns are combinations of earlier ones."""
     features = np.flatnonzero(problem.unrestricted)
-    columns = _columns(problem, features).T
+    columns = centred(problem, features)[0]
+    lengths = abs(columns / _usual_sizes(columns)).max(axis=1, initial=0)
+    columns = columns.T / np.maximum(lengths / LONGEST_ROW, 1)
     basis, rank, aliased = np.empty(columns.shape), 0, []
     for feature, column in zip(features, columns, strict=True):
         residual = column / (linalg.norm(column) or 1)
@@ -61,51 +97,52 @@ def _aliased(problem):
             residual = residual - (basis[:rank] @ residual) @ basis[:rank]
         size = linalg.norm(residual)
         if _is_zero(size, 1e-11, 2e-6, "a column is nearly aliased"):
-            aliased.append(feature)
+            aliased.append(int(feature))
         else:
             basis[rank], rank = residual / size, rank + 1
-    return aliased
+    return tuple(aliased)
+
+
+def free_classes(problem):
+    """The columns of theta, but for the reference, or else for the last of a softmax."""
+    n_scores = problem.lower.shape[1]
+    if n_scores == 1:
+        return np.arange(1)
+    return np.delete(np.arange(n_scores), -1 if problem.reference is None else problem.reference)
 
 
 def _separation(problem):
-    """The (row, class) pairs whose probability can go to zero, and the features that then move.
+    """Which of the loss's margins can go to infinity, and the `Freedom` that then is left.
 
     The directions along which the objective never rises form a cone {d: Md >= 0}. The rows of M
     that are zero throughout the cone define its span.
     """
-    ruled_out = np.zeros(problem.counts.shape, bool)
-    n_classes = ruled_out.shape[1]
     can_rise, can_fall = (np.isinf(side).any(axis=1) for side in (problem.upper, problem.lower))
-    features = np.flatnonzero(problem.unpenalised & (can_rise | can_fall))
+    can_diverge = problem.unpenalised & (can_rise | can_fall)
+    can_diverge[list(problem.held)] = False
+    features, classes = np.flatnonzero(can_diverge), free_classes(problem)
     if not len(features):
-        return ruled_out, []
-    Z, to_features = _whiten(_columns(problem, features))
-    reference = n_classes - 1 if problem.reference is None else problem.reference
-    classes = np.delete(np.eye(n_classes), reference, axis=1)
-
-    # The score of a class that a row has must not fall behind that of any other.
-    rows, own, other = np.nonzero((problem.counts > 0)[:, :, None] & ~np.eye(n_classes, dtype=bool))
-    contrasts, Z = classes[own] - classes[other], sparse.csr_array(Z)[rows]
-    margins = sparse.hstack([sparse.diags_array(signs) @ Z for signs in contrasts.T])
+        return np.zeros(0, bool), None
+    Z, to_features = _whiten(centred(problem, features)[0])
+    blocks, Z = by_score(problem.loss.margins(), problem.offset.shape), sparse.csr_array(Z)
+    margins = sparse.hstack([blocks[k] @ Z for k in classes], "csr")
     # Without a reference, a shift of all the classes meets any bound on one side.
     signs = (1.0 * can_rise - can_fall)[features] * (problem.reference is not None)
-    walls = sparse.csr_array((signs[:, None] * to_features)[signs != 0])
-    cone = sparse.vstack([margins, sparse.kron(sparse.eye_array(n_classes - 1), walls)], "csr")
+    walls = sparse.csr_array((signs[:, None] * _unit_rows(to_features))[signs != 0])
+    cone = sparse.vstack([margins, sparse.kron(sparse.eye_array(len(classes)), walls)], "csr")
 
     is_strict = _strict_rows(cone)
-    separated = is_strict[: len(rows)]
-    ruled_out[rows[separated], other[separated]] = True
-    if not separated.any():
-        return ruled_out, []
+    is_infinite = is_strict[: margins.shape[0]]
+    if not is_infinite.any():
+        return is_infinite, None
     try:
         if _null_space(margins).size:  # Bounded columns are aliased, so may move to no effect.
-            return ruled_out, None
+            return is_infinite, None
         span = _null_space(cone[np.flatnonzero(~is_strict)])
-        moves = to_features @ span.reshape(n_classes - 1, len(features), -1)
-        is_still = _is_zero(np.sqrt((moves**2).sum(axis=(0, 2))), 1e-10, 1e-6, "a move is tiny")
     except Undecided:
-        return ruled_out, None
-    return ruled_out, features[~is_still]
+        return is_infinite, None
+    span = span.reshape(len(classes), len(features), -1)
+    return is_infinite, Freedom(features, classes, to_features, span)
 
 
 def _unit_rows(matrix):
@@ -114,18 +151,18 @@ def _unit_rows(matrix):
 
 
 def _whiten(columns):
-    """(Z, T), where Z is `columns @ T` up to a positive factor in each row of either.
+    """(Z, T), where Z is `columns @ T` up to a positive factor in each row.
 
     Only the dense columns are mixed, so that levels stay sparse.
     """
-    sizes = [np.median(abs(column[column != 0])) if column.any() else 1 for column in columns.T]
+    sizes = _usual_sizes(columns)
     Z, transform = _unit_rows(columns / sizes), np.eye(len(sizes))
     dense = np.flatnonzero((Z != 0).mean(axis=0) > 0.4)
     if len(dense):
         factor = np.linalg.qr(np.r_[Z[:, dense] / len(Z) ** 0.5, 1e-5 * np.eye(len(dense))], "r")
         transform[np.ix_(dense, dense)] = linalg.inv(factor)
         Z[:, dense] = Z[:, dense] @ transform[np.ix_(dense, dense)]
-    return _unit_rows(Z), _unit_rows(transform)
+    return _unit_rows(Z), transform / sizes[:, None]
 
 
 def _strict_rows(cone):

@@ -1,4 +1,4 @@
-"""Runs a case, and holds its models and warnings against the oracle."""
+"""Runs a case, and gathers the findings on its models, their warnings, uses and twins."""
 
 import signal
 import time
@@ -6,28 +6,22 @@ import traceback
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from fastlogit import ConvergenceWarning, RankWarning, SeparationWarning
 
-from .calls import models_and_problems, prepare
+from . import uses
+from .calls import as_it_predicts, models_and_members, prepare
 from .diagnosis import Undecided, diagnose
-from .optimum import improve
-from .problem import Point, as_theta
+from .equalities import draw_twin, judge_twin
+from .findings import ERRORS, Finding
+from .scans import judge_scan
+from .twins import one_fit
+from .verdicts import SETTLED, Verdict
 
-# These are never allowed, whatever the tuning constants are.
-ERRORS = (
-    "wrong", "short of infimum", "wrong objective", "unproven", "gap too low", "false warning",
-    "missed warning", "wrong separating set", "wrong aliased set", "exception", "hang",
-)  # fmt: skip
-KINDS = (*ERRORS, "unconverged", "over one second", "undecided")
-
-
-class Finding(NamedTuple):
-    kind: str
-    detail: str
+TWIN_CHANCE, SAVE_CHANCE, EXPORT_CHANCE = 0.7, 0.15, 0.08
+MOST_JUDGED = 6  # Points of one path.
 
 
 class Hang(BaseException):
@@ -53,106 +47,93 @@ def alarm(seconds):
 
 def judge(case, patience=60):
     """What is amiss in a case: a list of `Finding`s. `patience` is in seconds."""
+    findings = []
     try:
-        with alarm(patience), warnings.catch_warnings(record=True) as caught:
+        with alarm(patience):
+            for finding in _findings(case):
+                findings.append(finding)  # noqa: PERF402
+    except Hang:
+        findings.append(Finding("hang", f"no answer in {patience} s"))
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(place.filename).name}:{place.lineno}"
+        findings.append(Finding("exception", f"{error!r} at {where}"))
+    if case.is_cut_short:
+        return [each for each in findings if each.kind != "unconverged"]
+    return findings
+
+
+def judge_model(model, problem, is_float32=False):
+    return Verdict(model, problem, is_float32).findings
+
+
+def _findings(case):
+    try:
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             call = prepare(case)
             wall, processor = time.perf_counter(), time.process_time()
             result = call()
             # Other processes inflate the first of these, and threads the second.
             seconds = min(time.perf_counter() - wall, time.process_time() - processor)
-    except Hang:
-        return [Finding("hang", f"no answer in {patience} s")]
-    except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        return [Finding("exception", f"{error!r} at {Path(place.filename).name}:{place.lineno}")]
+    except ValueError as error:
+        if "No row is left" in str(error) and _may_have_no_row_left(case):
+            return
+        raise
+    if case.entry == "scan":
+        yield from judge_scan(case, result)
+        yield from _unexpected(caught, (RankWarning, SeparationWarning, ConvergenceWarning))
+        return
 
-    pairs, findings = models_and_problems(case, result), []
-    for number, (model, problem) in enumerate(pairs):
-        prefix = f"model {number}: " * (len(pairs) > 1)
-        found = judge_model(model, problem, case.storage == "float32")
-        findings += [Finding(kind, prefix + detail) for kind, detail in found]
-    findings += _judge_warnings(case, pairs, caught)
+    pairs, rng = models_and_members(case, result), np.random.default_rng([case.seed, case.index, 3])
     seconds /= result.scores.size + 1 if case.entry == "cv" else len(pairs)
     if seconds > 1:
-        findings.append(Finding("over one second", f"{seconds:.1f} s for each fit"))
-    return findings
+        yield Finding("over one second", f"{seconds:.1f} s for each fit")
+    yield from _judge_warnings(case, pairs, caught)
+    for place, number in enumerate(rng.permutation(len(pairs))[:MOST_JUDGED]):
+        prefix = f"model {number}: " if len(pairs) > 1 else ""
+        for kind, detail in _judge_member(rng, case, *pairs[number], is_tried=place == 0):
+            yield Finding(kind, prefix + detail)
 
 
-def judge_model(model, problem, is_float32=False):
-    if model.feature_names != problem.names:
-        return [Finding("wrong", f"the features are {model.feature_names}")]
-    # An aliased coefficient may be given as NaN.
-    is_aliased = np.isin(problem.names, model.aliased)
-    theta = as_theta(np.where(is_aliased, np.nan_to_num(model.coef), model.coef), model.intercept)
-    if not np.isfinite(theta).all():
-        return [Finding("wrong", f"{model.status}, with coefficients that are not finite")]
-    with np.errstate(all="ignore"):
-        point = Point(problem, theta)
-        findings = list(_judge_point(model, point, is_float32))
-        try:
-            diagnosis = diagnose(problem)
-        except Undecided as reason:
-            return [*findings, Finding("undecided", str(reason))]
-        findings += _judge_diagnosis(model, diagnosis)
-        return [*findings, *_judge_distance(model, point, diagnosis)]
+def _may_have_no_row_left(case):
+    """An absorbed fit refuses data in which every row is predicted perfectly."""
+    problem = case.members([1.0])[0].problem()
+    if not len(problem.rows):
+        return True
+    try:
+        return np.isinf(diagnose(problem).limit.offset).any(axis=1).all()
+    except Undecided:
+        return True
 
 
-def _rounding(point):
-    """What float64 cannot resolve in the objective."""
-    return 1e-14 * point.value + 2 * np.finfo(float).eps * point.sensitivity
-
-
-def _judge_point(model, point, is_float32):
-    """What can be checked without the optimum."""
-    problem = point.problem
-    excess = abs(point.theta - point.theta.clip(problem.lower, problem.upper)).max()
-    if excess:
-        yield Finding("wrong", f"a coefficient is {excess:.1e} out of bounds")
-    slack = 100 * _rounding(point) + is_float32 * 1e-6 * point.value
-    if model.status == "separated":
-        slack += 1e-12 * problem.counts.sum()
-    if not abs(model.objective - point.value) <= slack + 1e-300:
-        yield Finding("wrong objective", f"{model.objective!r} for {float(point.value)!r}")
-    if model.converged and not model.gap <= problem.tol * model.objective * (1 + 1e-9):
-        yield Finding("unproven", f"gap {model.gap:.2e} over {problem.tol * model.objective:.2e}")
-    if model.status not in ("converged", "separated"):
-        yield Finding("unconverged", f"{model.status} after {model.n_iter} iterations")
-
-
-def _judge_diagnosis(model, diagnosis):
-    if set(model.aliased) != diagnosis.aliased:
-        yield Finding("wrong aliased set", _difference(model.aliased, diagnosis.aliased))
-    elif model.status != "separated":
-        if model.converged and diagnosis.is_separated:
-            yield Finding("missed warning", "converged, but the classes are separated")
-        if model.separating:
-            yield Finding("wrong separating set", f"{model.status}, with {model.separating}")
-    elif not diagnosis.is_separated:
-        yield Finding("false warning", "separated, but there is a finite optimum")
-    elif diagnosis.separating is None:
-        yield Finding("undecided", "which features separate")
-    elif set(model.separating) != diagnosis.separating:
-        yield Finding("wrong separating set", _difference(model.separating, diagnosis.separating))
-
-
-def _difference(given, right):
-    extra, missing = sorted(set(given) - right), sorted(right - set(given))
-    return f"{len(extra)} extra {extra[:4]}, {len(missing)} missing {missing[:4]}"
-
-
-def _judge_distance(model, point, diagnosis):
-    problem = point.problem
-    slack = _rounding(point) + diagnosis.is_separated * 1e-9 * problem.counts.sum()
-    best = improve(diagnosis.limit, point.theta, enough=slack + 1e3 * problem.tol * point.value)
-    distance = point.value - best.ceiling
-    detail = f"{float(point.value):.12g} is {float(distance):.2e} above a witness"
-    allowed = float(problem.tol * best.value + slack)
-    kind = {"converged": "wrong", "separated": "short of infimum"}.get(model.status)
-    if kind and distance > allowed:
-        yield Finding(kind, f"{detail}, with {allowed:.2e} allowed")
-    if model.gap < distance - slack or model.gap < 0:
-        yield Finding("gap too low", f"gap {model.gap:.2e}, but {detail}")
+def _judge_member(rng, case, model, member, is_tried):
+    """`is_tried` puts it to use too, and fits a twin."""
+    problem = member.problem(case)
+    if not len(problem.rows):
+        yield Finding("wrong", f"{model.status}, where no row tells anything")
+        return
+    judged = as_it_predicts(model, problem) if case.is_many else model
+    verdict = Verdict(judged, problem, case.storage == "float32")
+    verdict.model = model
+    yield from verdict.findings
+    if "covariance" in case.options:
+        yield from verdict.judge_errors(case.sandwich)
+    if not is_tried or any(each.kind in ERRORS for each in verdict.findings):
+        return
+    yield from uses.judge_dropped_rows(member, verdict)
+    yield from uses.judge_predictions(member, verdict)
+    if rng.random() < SAVE_CHANCE:
+        yield from uses.judge_saved(member, model)
+    if rng.random() < EXPORT_CHANCE:
+        yield from uses.judge_exported(member, verdict, rng)
+    # Where the oracle cannot call the diagnosis, two fits may rightly call it differently.
+    if verdict.findings or verdict.point is None or rng.random() > TWIN_CHANCE:
+        return
+    if member is case and case.entry != "estimator":
+        yield from judge_twin(*draw_twin(rng, case), verdict)
+    elif tuple(member.features()[1]) == problem.names:  # A group may lack some levels.
+        yield from judge_twin(one_fit, one_fit(rng, member), verdict)
 
 
 def _judge_warnings(case, pairs, caught):
@@ -160,26 +141,34 @@ def _judge_warnings(case, pairs, caught):
     statuses = {model.status for model, _ in pairs}
     due = {
         SeparationWarning: "separated" in statuses,
-        ConvergenceWarning: bool(statuses - {"converged", "separated"}),
+        ConvergenceWarning: bool(statuses - set(SETTLED)),
         RankWarning: any(model.aliased for model, _ in pairs),
     }
     expected = [category for category in due if due[category]]
-    if case.entry.startswith("many"):  # One warning sums up all the models.
+    if case.is_many:  # One warning sums up all the models.
         expected = expected[:1]
     for category in expected:
         if not any(issubclass(each.category, category) for each in caught):
             yield Finding("missed warning", f"no {category.__name__}")
-    for each in caught:
-        if issubclass(each.category, tuple(expected)):
-            continue
-        if case.entry == "cv" and issubclass(each.category, ConvergenceWarning):
+    others = [each for each in caught if not issubclass(each.category, tuple(expected))]
+    if case.entry != "cv":
+        yield from _unexpected(others, ())
+        return
+    for each in others:
+        if issubclass(each.category, ConvergenceWarning):
             yield Finding("unconverged", f"in a fold: {each.message}")
-        elif not (case.entry == "cv" and _may_come_from_a_fold(each, pairs[0][1])):
+        elif not _may_come_from_a_fold(each, case):
+            yield from _unexpected([each], ())
+
+
+def _unexpected(caught, categories):
+    for each in caught:
+        if not issubclass(each.category, categories):
             yield Finding("false warning", f"{each.category.__name__}: {each.message}")
 
 
-def _may_come_from_a_fold(warning, problem):
+def _may_come_from_a_fold(warning, case):
     """A fold may lack a class, or be separated or aliased where the whole is not."""
     if warning.category in (SeparationWarning, RankWarning):
-        return problem.unpenalised[1:].any()
+        return not np.all(case.options.get("penalty_factors", 1))
     return "lack the class" in str(warning.message)

@@ -7,10 +7,12 @@ root, so columns that cancel keep their digits. The result is a witness, and not
 import numpy as np
 from scipy import linalg, sparse
 
+from .losses import LONG
 from .problem import Point
 
 DAMPINGS = (1e-22, 1e-12, 1e-6, 1e-2)  # Shares of the Hessian's diagonal, tried in turn.
 QR_FLOPS = 3e8  # Coefficients that do not fit in this are left to conjugate gradients.
+SEED = 1e-24  # The share of the objective that a group's penalty starts from.
 
 
 def improve(problem, theta, steps=25, enough=np.inf):
@@ -27,7 +29,12 @@ def improve(problem, theta, steps=25, enough=np.inf):
 
 
 def _step(point):
-    slope, lower, upper = _orthant(point)
+    if point.problem.l1_groups is None:
+        slope, lower, upper = _orthant(point)
+    else:
+        point = _with_wanting_groups(point)
+        slope, lower, upper = _active_groups(point)
+    _hold(point, lower, upper)
     noise = max(point.ceiling - point.value, 1e-16 * point.value)
     found = []
     for damping in DAMPINGS:
@@ -50,10 +57,39 @@ def _orthant(point):
     lower = np.where(has_kink & (signs >= 0), problem.lower.clip(min=0), problem.lower)
     upper = np.where(has_kink & (signs <= 0), problem.upper.clip(max=0), problem.upper)
     lower, upper = np.minimum(lower, theta), np.maximum(upper, theta)
-    if problem.reference is None:  # A shift of all the classes changes nothing, so hold one.
-        held = problem.unrestricted, -1
-        lower[held] = upper[held] = theta[held]
     return point.gradient + problem.l1 * signs, lower, upper
+
+
+def _with_wanting_groups(point):
+    """Moves each group that should leave zero a little way downhill, to where it is smooth."""
+    problem = point.problem
+    is_member = (problem.l1 > 0) & (problem.lower < problem.upper)
+    weights = np.where(is_member, problem.l1, np.inf)
+    pulls = -point.gradient / weights
+    is_zero = problem.group_norms(problem.l1 * point.theta) == 0
+    is_wanting = is_zero & (problem.group_norms(pulls) > 1)
+    if not is_wanting.any():
+        return point
+    return Point(problem, point.theta + is_wanting * SEED * point.value * pulls / weights)
+
+
+def _active_groups(point):
+    """As `_orthant`, for the group lasso. The groups that are zero stay there."""
+    problem = point.problem
+    norms = problem.group_norms(problem.l1 * point.theta)
+    is_zero = (norms == 0) & (problem.l1 > 0)
+    slope = point.gradient + problem.l1**2 * point.theta / np.where(norms > 0, norms, 1)
+    return slope, *(np.where(is_zero, LONG(0), side) for side in (problem.lower, problem.upper))
+
+
+def _hold(point, lower, upper):
+    """Closes the box on the coefficients that the others make redundant."""
+    problem = point.problem
+    is_held = np.zeros(lower.shape, bool)
+    is_held[list(problem.held)] = True
+    if problem.reference is None:  # A shift of all the classes changes nothing.
+        is_held[problem.unrestricted, -1] = True
+    lower[is_held] = upper[is_held] = point.theta[is_held]
 
 
 def _feasible_direction(point, slope, lower, upper, damping):
@@ -78,7 +114,8 @@ def _search(point, direction, lower, upper, noise):
     if wall < 1:
         lengths = [1, *(length for length in (0.3, 0.03) if length > wall), wall, wall / 10]
     for length in lengths:
-        trial = Point(point.problem, (point.theta + length * direction).clip(lower, upper))
+        theta = (point.theta + length * direction).clip(lower, upper)
+        trial = Point(point.problem, _without_reversed_groups(point, theta))
         if trial.value < point.value and trial.ceiling < point.ceiling - noise / 2:
             return trial
         if length == wall and trial.ceiling <= point.ceiling + noise:
@@ -86,58 +123,78 @@ def _search(point, direction, lower, upper, noise):
     return None
 
 
+def _without_reversed_groups(point, theta):
+    """A group that a step takes past zero stops there."""
+    problem = point.problem
+    if problem.l1_groups is None:
+        return theta
+    agreement = (problem.l1**2 * point.theta * theta).sum(axis=1).astype(float)
+    is_reversed = np.bincount(problem.l1_groups, agreement)[problem.l1_groups, None] < 0
+    return np.where(is_reversed & (problem.l1 > 0), 0, theta)
+
+
 def _newton(point, slope, free, damping):
     problem, direction = point.problem, np.zeros(free.shape)
-    p, weights = point.probabilities.astype(float), problem.weights.astype(float)
-    rest = p @ (1 - np.eye(p.shape[1]))  # 1 - p, without cancellation.
-    curvature = (problem.A**2).T @ (weights * p * rest)
+    curvature = (problem.A**2).T @ np.transpose([(own**2).sum(axis=0) for own in point.root])
     features, classes = np.nonzero(free & (curvature + problem.l2 > 1e-200))
     if not len(features):
         return direction
     curvature = curvature[features, classes]
     ridge = problem.l2[features, 0] + damping * curvature
-    rows = len(p) * (1 if p.shape[1] == 2 else p.shape[1])
-    size = int(min(np.sqrt(QR_FLOPS / 2 / rows), np.cbrt(QR_FLOPS / 2)))
+    bends = _group_root(point, features, classes)
+    n_rows = point.root[0].shape[0]
+    size = int(min(np.sqrt(QR_FLOPS / 2 / n_rows), np.cbrt(QR_FLOPS / 2)))
     # The block takes the intercepts, and then the largest columns.
     block = np.lexsort([-curvature, features > 0])[:size]
-    root = _hessian_root(problem.A, weights, p, rest, features[block], classes[block])
-    factor = np.linalg.qr(np.r_[root, np.diag(np.sqrt(ridge[block]))], mode="r")
+    root = times_columns(point.root, problem.A, features[block], classes[block])
+    stacked = np.r_[root, bends[:, block], np.diag(np.sqrt(ridge[block]))]
+    factor = np.linalg.qr(stacked, mode="r")
+    diagonal = curvature + ridge + (bends**2).sum(axis=0)
 
     def precondition(vector):
-        result = vector / (curvature + ridge)
+        result = vector / diagonal
         result[block] = linalg.cho_solve((factor, False), vector[block], check_finite=False)
         return result
 
+    target = -slope[features, classes].astype(float)
+    if len(block) == len(features):
+        direction[features, classes] = precondition(target)
+        return direction
+
     used, places = np.unique(features, return_inverse=True)
-    A = problem.A[:, used]
-    transposed = A.T
+    A, whole = problem.A[:, used], sparse.hstack(point.root, "csr")
+    transposed, whole_transposed = A.T, whole.T
 
     def multiply(vector):
-        change = np.zeros((len(used), p.shape[1]))
+        change = np.zeros((len(used), free.shape[1]))
         change[places, classes] = vector
-        scores = A @ change
-        scores -= (p * scores).sum(axis=1, keepdims=True)
-        return (transposed @ (weights * p * scores))[places, classes] + ridge * vector
+        slopes = whole_transposed @ (whole @ (A @ change).ravel("F"))
+        product = transposed @ slopes.reshape(free.shape[1], -1).T
+        return product[places, classes] + ridge * vector + (bends @ vector) @ bends
 
-    target = -slope[features, classes].astype(float)
-    is_exact = len(block) == len(features)
-    step = precondition(target) if is_exact else _conjugate(multiply, precondition, target)
-    direction[features, classes] = step
+    direction[features, classes] = _conjugate(multiply, precondition, target)
     return direction
 
 
-def _hessian_root(A, weights, p, rest, features, classes):
-    """J such that JᵀJ is the loss's Hessian in these coefficients."""
+def times_columns(blocks, A, features, classes):
+    """A matrix over the scores, as `by_score` splits it, carried over to these coefficients."""
     columns = A[:, features].toarray() if sparse.issparse(A) else A[:, features]
-    if p.shape[1] == 2:
-        return np.sqrt(weights * p[:, :1] * p[:, 1:]) * columns
-    return np.concatenate(
-        [
-            np.sqrt(weights * p[:, [k]]) * np.where(classes == k, rest[:, [k]], -p[:, classes])
-            * columns
-            for k in range(p.shape[1])
-        ]
-    )  # fmt: skip
+    result = np.empty((blocks[0].shape[0], len(features)))
+    for k in np.unique(classes):
+        result[:, classes == k] = blocks[k] @ columns[:, classes == k]
+    return result
+
+
+def _group_root(point, features, classes):
+    """The root of the group lasso's Hessian. A norm bends across its group's direction only."""
+    problem = point.problem
+    if problem.l1_groups is None:
+        return np.zeros((0, len(features)))
+    weights, scaled = problem.l1[features, 0], (problem.l1 * point.theta).astype(float)
+    norms = np.where(weights > 0, problem.group_norms(scaled)[features, 0], 1)
+    units, groups = scaled[features, classes] / norms, problem.l1_groups[features]
+    across = np.eye(len(features)) - np.outer(units, units) * (groups[:, None] == groups)
+    return across * weights / np.sqrt(norms)
 
 
 def _conjugate(multiply, precondition, residual, steps=150):

@@ -156,6 +156,23 @@ def separation_under_bounds(rng, draft):
         separating_flag(rng, draft)
 
 
+def infinite_threshold(rng, draft):
+    """A flag tells which side of a threshold each row is on, so only the rest stay finite."""
+    labels = draft.counts[0].argmax(axis=1)
+    draft.add(1.0 * (labels > rng.integers(draft.counts.shape[2] - 1)))
+
+
+def separating_end_level(rng, draft):
+    """The rows of a flag all have the first level or the last, and maybe no other row has it."""
+    n_classes, rows = draft.counts.shape[2], draft.some_rows(rng)
+    end, neighbour = (0, 1) if rng.random() < 0.5 else (-1, -2)
+    if n_classes > 2 and rng.random() < 0.5:
+        draft.counts[..., neighbour] += draft.counts[..., end]
+        draft.counts[..., end] = 0
+    draft.add(1.0 * rows)
+    draft.counts[:, rows] = np.eye(n_classes)[end]
+
+
 def huge_weights(rng, draft):
     weights = np.ones(draft.n) if draft.weights is None else draft.weights
     kinds = [
@@ -191,3 +208,4 @@ SEPARATIONS = (
     separation_under_bounds,
 )  # fmt: skip
 AFTER_LABELS = (rare_class, *SEPARATIONS, huge_weights, zero_weights, sorted_rows)
+ORDINAL_SEPARATIONS = (infinite_threshold, separating_end_level)

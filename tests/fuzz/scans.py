@@ -1,0 +1,216 @@
+"""Holds each candidate of a scan against the oracle, and against `fit` on its own rows."""
+
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from .calls import prepare
+from .case import as_dense, or_ones
+from .diagnosis import Undecided, centred, diagnose
+from .errors import standard_errors
+from .findings import Finding
+from .firth import Firth
+from .losses import LONG
+from .optimum import improve, times_columns
+from .problem import Point
+
+TOLERANCE = 5e-4  # The manual promises 2e-4, in standard errors or in proportion.
+STEPS = 60  # From zero. Separated rows are at their limit already.
+TIED = 1e-5  # Two of Firth's optima that are this close are equally good.
+
+
+class Figures(NamedTuple):
+    coef: float
+    std_error: float
+    statistic: float
+
+
+def judge_scan(case, result):
+    for number, values in enumerate(case.candidates.values.T):
+        try:
+            with np.errstate(all="ignore"):
+                found = list(_judge_candidate(case, values, result, number))
+        except Undecided as reason:
+            found = [Finding("undecided", str(reason))]
+        yield from (Finding(kind, f"candidate {number}: {detail}") for kind, detail in found)
+
+
+def _one_fit(case, values):
+    """The case of a candidate's own fit, in which it is the last column."""
+    rows = np.flatnonzero(~np.isnan(values) & (or_ones(case.weights, case.n) > 0))
+    numeric = np.c_[as_dense(case.features()[0]), values]
+    options = {"covariance": "classical"}
+    own = replace(case, model="logit", entry="fit", storage="C", options=options)
+    return replace(own, numeric=numeric, categories=[]).take(rows)
+
+
+def _judge_candidate(case, values, result, number):
+    own, status = _one_fit(case, values), result.status[number]
+    if result.n[number] != own.n:
+        yield Finding("wrong", f"n is {result.n[number]} for {own.n}")
+    reasons = set()
+    if not own.counts[0].any(axis=0).all():
+        reasons.add("one_class")
+    if len(np.unique(own.numeric[:, -1])) < 2:
+        reasons.add("constant")
+    if not reasons:
+        diagnosis = diagnose(own.problem())
+        if diagnosis.limit.names[-1] in diagnosis.aliased:
+            reasons.add("aliased")
+    if reasons:
+        if status not in reasons and not _tells_nothing(result, number, own):
+            yield Finding("wrong", f"{status}, for {' or '.join(sorted(reasons))}")
+        return
+    if status == "stalled":
+        yield Finding("unconverged", "stalled")
+        return
+
+    firth, given = case.options["firth"], Figures(*_figures(result, number))
+    is_firth_due = firth is True or (firth == "fallback" and diagnosis.is_separated)
+    if result.firth[number] != is_firth_due:
+        yield Finding("wrong", f"{status}, and firth is {result.firth[number]}")
+    elif is_firth_due:
+        yield from _judge_firth(own, diagnosis, case.options["test"], status, given)
+    else:
+        gap = result.gap[number]
+        yield from _judge_likelihood(own, diagnosis, case.options["test"], status, given, gap)
+
+
+def _figures(result, number):
+    return result.coef[number], result.std_error[number], result.statistic[number]
+
+
+def _tells_nothing(result, number, own):
+    """Where the covariates predict rows perfectly, a candidate may have two reasons to be empty."""
+    is_empty = result.status[number] in ("constant", "aliased", "separated")
+    if not (is_empty and np.isnan(_figures(result, number)).all()):
+        return False
+    return bool(own.counts[0].any(axis=0).all()) and _without_candidate(own).is_separated
+
+
+def _without_candidate(own):
+    """The diagnosis of the smaller model."""
+    problem = own.problem()
+    lower, upper = problem.lower.copy(), problem.upper.copy()
+    lower[-1] = upper[-1] = 0
+    return diagnose(replace(problem, lower=lower, upper=upper))
+
+
+def _optimum(problem):
+    return improve(problem, np.zeros(problem.lower.shape, LONG), STEPS)
+
+
+def _score_statistic(null):
+    """The candidate's slope squared, over the information that the covariates leave it.
+
+    It is NaN if they leave none.
+    """
+    problem = null.problem
+    rows = np.setdiff1d(np.arange(len(problem.l1)), problem.held)
+    columns, places = centred(problem, rows)[0], np.arange(len(rows))
+    root = times_columns(null.root, columns, places, np.ones_like(places))
+    sizes = linalg.norm(root, axis=0)
+    root /= np.where(sizes > 0, sizes, 1)
+    weights = linalg.lstsq(root[:, :-1], root[:, -1], cond=1e-11)[0]
+    share = linalg.norm(root[:, -1] - root[:, :-1] @ weights)
+    if share < 1e-11:
+        return np.nan
+    if share < 1e-6:
+        raise Undecided("the candidate is nearly aliased")
+    slopes = (null.residuals[:, 1] @ columns).astype(float) / np.where(sizes > 0, sizes, 1)
+    return ((slopes[-1] - slopes[:-1] @ weights) / share) ** 2
+
+
+def _judge_likelihood(own, diagnosis, test, status, given, gap):
+    if diagnosis.separating is None:
+        raise Undecided("which features separate")
+    best, is_infinite = _optimum(diagnosis.limit), diagnosis.limit.names[-1] in diagnosis.separating
+    null = None
+    if test != "wald" or is_infinite:
+        null = _optimum(_without_candidate(own).limit)
+    if is_infinite and np.isnan(_score_statistic(null)):
+        # It varies only in the rows that the covariates predict perfectly.
+        if status == "converged" or given.statistic > TOLERANCE:
+            yield Finding("wrong", f"{status} with {given}, where it tells nothing")
+        return
+    if status != ("separated" if is_infinite else "converged"):
+        yield Finding("wrong", f"{status}, and it {'is' if is_infinite else 'is not'} separating")
+        return
+
+    coef, error = np.nan, np.nan
+    if not is_infinite:
+        coef = float(best.theta[-1, 1])
+        error = standard_errors(best, diagnosis.freedom).classical[0, -1]
+    if test == "wald":
+        statistic = (coef / error) ** 2
+    else:
+        statistic = float(2 * (null.value - best.value)) if test == "lr" else _score_statistic(null)
+    if is_infinite:
+        if not np.isinf(given.coef):
+            yield Finding("wrong", f"separated, with the estimate {given.coef}")
+        yield from _compare(given._replace(coef=np.nan), Figures(coef, error, statistic))
+        return
+    yield from _compare(given, Figures(coef, error, statistic))
+    yield from _judge_gap(best, given.coef, gap)
+    yield from _judge_fit(own, given)
+
+
+def _judge_gap(best, coef, gap):
+    """No model with this coefficient is better than the best one that has it."""
+    theta, problem = best.theta.copy(), best.problem
+    theta[-1, 1] = coef
+    profile = improve(replace(problem, held=(*problem.held, len(theta) - 1)), theta)
+    distance = float(profile.value - best.ceiling)
+    if not gap >= max(distance - best.rounding, 0):
+        yield Finding("gap too low", f"gap {gap:.2e}, at {distance:.2e} from the optimum")
+
+
+def _judge_firth(own, diagnosis, test, status, given):
+    if status != "converged":
+        yield Finding("wrong", f"{status}, under Firth's method")
+        return
+    firth = Firth(replace(own.problem(), held=diagnosis.limit.held))
+    optima = firth.optima()
+    best = min(
+        (each for each in optima if each.value <= optima[0].value + TIED),
+        key=lambda each: abs(each.vector[-1] - given.coef),
+    )
+    coef, error = float(best.vector[-1]), abs(best.inverse_root[-1, -1])
+    if abs(given.coef - coef) > TOLERANCE * error:
+        # The oracle's starts may have missed the best optimum.
+        rival = firth.optima(best, last=given.coef)[0]
+        if rival.value < best.value - TIED:
+            raise Undecided("the scan found a better optimum than the oracle")
+    if test == "wald":
+        statistic = (coef / error) ** 2
+    elif test == "lr":
+        statistic = float(2 * (firth.optima(best, last=0)[0].value - best.value))
+    else:
+        statistic = _score_statistic(_optimum(_without_candidate(own).limit))
+        if np.isnan(statistic) and given.statistic <= TOLERANCE:
+            statistic = given.statistic
+    yield from _compare(given, Figures(coef, error, statistic))
+    yield from _judge_fit(replace(own, options=own.options | {"firth": True}), given)
+
+
+def _compare(given, right, kinds=("wrong", "wrong errors", "wrong test")):
+    scales = right.std_error, right.std_error, 1 + 2 * right.statistic
+    for name, kind, own, wanted, scale in zip(
+        Figures._fields, kinds, given, right, scales, strict=True
+    ):
+        is_empty = np.isnan(own) and np.isnan(wanted)
+        if not is_empty and not abs(own - wanted) <= TOLERANCE * scale:
+            yield Finding(kind, f"{name} is {own:.8g} for {wanted:.8g}")
+
+
+def _judge_fit(own, given):
+    with warnings.catch_warnings(action="ignore"):
+        model = prepare(own)()
+    summary = model.summary()
+    if np.isfinite(summary.std_error[0, -1]):
+        fitted = Figures(summary.coef[0, -1], summary.std_error[0, -1], given.statistic)
+        for kind, detail in _compare(given, fitted, ["unequal"] * len(given)):
+            yield Finding(kind, f"{detail} by fit")
