@@ -36,9 +36,11 @@ def main():
     if arguments.scale_tuning is not None:
         scale_tuning(arguments.scale_tuning)
         ignored |= set(ALLOWED_SHARES)
-    counts = {row: Counter() for row in ("cases", "seconds", *KINDS) if row not in ignored}
+    counts = {
+        row: Counter() for row in ("cases", "processor seconds", *KINDS) if row not in ignored
+    }
     for index in arguments.only or range(arguments.cases):
-        began, case = time.monotonic(), draw_case(arguments.seed, index, arguments.small)
+        began, case = time.process_time(), draw_case(arguments.seed, index, arguments.small)
         if case.label not in arguments.models:
             continue
         # A compiled loop may not hear the alarm. This ends the run with a traceback.
@@ -49,7 +51,7 @@ def main():
         one_of_each = dict(reversed(findings))
         for row in ("cases", *one_of_each):
             counts[row][case.label] += 1
-        counts["seconds"][case.label] += time.monotonic() - began
+        counts["processor seconds"][case.label] += time.process_time() - began
         if arguments.only:
             print(case, *(f"    {kind}: {detail}" for kind, detail in findings), sep="\n")
         elif findings:

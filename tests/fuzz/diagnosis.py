@@ -10,6 +10,8 @@ from scipy.optimize import linprog
 from .problem import Problem, by_score
 
 LONGEST_ROW = 1000  # In usual rows. The manual says that longer ones are shortened for the rank.
+NEARLY_ALIASED = "a column is nearly aliased"
+MAGNIFIED = 1e3  # HiGHS drops entries under 1e-9, which a row with an extreme value has.
 
 
 class Undecided(Exception):
@@ -96,7 +98,7 @@ def aliased_rows(problem):
         for _ in range(2):
             residual = residual - (basis[:rank] @ residual) @ basis[:rank]
         size = linalg.norm(residual)
-        if _is_zero(size, 1e-11, 2e-6, "a column is nearly aliased"):
+        if _is_zero(size, 1e-11, 2e-6, NEARLY_ALIASED):
             aliased.append(int(feature))
         else:
             basis[rank], rank = residual / size, rank + 1
@@ -182,13 +184,14 @@ def _strict_rows(cone):
 
 def _widest_direction(cone):
     """Maximises the sum of `cone @ d >= 0` over |d| <= 1, by way of the smaller dual problem."""
+    cone = MAGNIFIED * cone
     n, size = cone.shape
     identity = sparse.eye_array(size)
     result = linprog(
         np.r_[np.zeros(n), np.ones(2 * size)],
         A_eq=sparse.hstack([-cone.T, identity, -identity]),
         b_eq=cone.sum(axis=0),
-        options={"presolve": False, "time_limit": 20, "dual_feasibility_tolerance": 1e-10},
+        options={"presolve": False, "time_limit": 20, "dual_feasibility_tolerance": 1e-7},
     )
     if result.status:
         raise Undecided(result.message)

@@ -19,7 +19,8 @@ def draw_case(seed, index, small=False):
     """The model and its twists have a stream of their own, beside that of `make_case`."""
     rng = np.random.default_rng([seed, index, 2])
     model = choose(rng, MODELS)
-    case = make_case(seed, index, small, model)
+    # The oracle takes seconds over the largest shapes, so fewer cases may have them.
+    case = make_case(seed, index, bool(rng.random() < 0.5) or small, model)
     if model in STRUCTURES:
         STRUCTURES[model](rng, case)
     if rng.random() < 0.12:

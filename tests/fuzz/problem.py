@@ -81,7 +81,9 @@ class Problem:
 
 def pose(X, counts, *, intercept=True, reference=None, offset=None, **options):
     """The binary or multinomial problem that the manual describes. X holds the features."""
-    return _pose_softmax(np.ones((len(counts), 1)), X, counts, intercept, reference, offset, options)
+    return _pose_softmax(
+        np.ones((len(counts), 1)), X, counts, intercept, reference, offset, options
+    )
 
 
 def _pose_softmax(leading, X, counts, intercept, reference, offset, options):

@@ -165,7 +165,7 @@ def other_storage(rng, case):
     if twin.n * twin.n_columns > MOST_DENSE:
         return None
     storage = str(rng.choice(["C", "Fortran", "CSR", "pandas"]))
-    return Twin(replace(twin, numeric=as_dense(twin.numeric), storage=storage))
+    return Twin(replace(twin, entry="fit", numeric=as_dense(twin.numeric), storage=storage))
 
 
 def other_batches(rng, case):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .diagnosis import Undecided, aliased_rows, diagnose
+from .diagnosis import NEARLY_ALIASED, Undecided, aliased_rows, diagnose
 from .errors import standard_errors
 from .findings import Finding
 from .firth import Firth
@@ -42,9 +42,11 @@ class Verdict:
         if problem.model == "firth":
             yield from self._judge_firth(theta)
             return
+        is_rank_clear = True
         try:
             self.diagnosis = diagnose(problem)
         except Undecided as reason:
+            is_rank_clear = reason.args != (NEARLY_ALIASED,)
             yield Finding("undecided", str(reason))
         if problem.model == "absorbed":
             yield from self._judge_absorbed(theta)
@@ -53,7 +55,9 @@ class Verdict:
         yield from self._judge_point()
         if self.diagnosis:
             yield from _judge_diagnosis(model, self.diagnosis, self.diagnosis.is_separated)
-        yield from self._judge_distance()
+        # Without its separated rows, a nearly aliased column may be aliased to seven digits.
+        if is_rank_clear or model.status != "separated":
+            yield from self._judge_distance()
 
     def _judge_point(self):
         """What can be checked without the optimum."""
@@ -61,8 +65,10 @@ class Verdict:
         excess = abs(point.theta - point.theta.clip(problem.lower, problem.upper)).max()
         if excess:
             yield Finding("wrong", f"a coefficient is {excess:.1e} out of bounds")
-        slack = 100 * point.rounding + self.is_float32 * 1e-6 * point.value
-        if model.status == "separated" or problem.model == "absorbed":
+        slack = 100 * point.rounding
+        if self.is_float32 or model.status not in SETTLED:  # Early passes may be in float32.
+            slack += 1e-6 * point.value
+        if not model.converged or problem.model == "absorbed":
             slack += 1e-12 * problem.total_weight
         if not abs(model.objective - point.value) <= slack + 1e-300:
             yield Finding("wrong objective", f"{model.objective!r} for {float(point.value)!r}")
