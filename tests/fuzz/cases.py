@@ -152,7 +152,7 @@ def _words(rng, n, p):
 
 
 def _ordered_scores(rng, scores):
-    """Log-probabilities under proportional odds, with the first two scores' difference as signal."""
+    """Log-probabilities under proportional odds. The signal is the second score less the first."""
     signal = scores[:, 1] - scores[:, 0]
     shares = np.sort(rng.uniform(0.02, 0.98, scores.shape[1] - 1))
     thresholds = np.quantile(signal + rng.logistic(size=len(signal)), shares)

@@ -51,7 +51,7 @@ def judge(case, patience=60):
     try:
         with alarm(patience):
             for finding in _findings(case):
-                findings.append(finding)  # noqa: PERF402
+                findings.append(finding)
     except Hang:
         findings.append(Finding("hang", f"no answer in {patience} s"))
     except Exception as error:

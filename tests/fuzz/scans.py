@@ -15,7 +15,6 @@ from .findings import Finding
 from .firth import Firth
 from .losses import LONG
 from .optimum import improve, times_columns
-from .problem import Point
 
 TOLERANCE = 5e-4  # The manual promises 2e-4, in standard errors or in proportion.
 STEPS = 60  # From zero. Separated rows are at their limit already.

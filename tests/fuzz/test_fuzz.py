@@ -1,17 +1,31 @@
 """The smaller cases. Rerun one with `make fuzz ARGS="--small --seed 0 --only INDEX"`."""
 
+from itertools import count, islice
+
+import numpy as np
 import pytest
 
+import fastlogit
+
 from .cases import make_case
-from .judge import ERRORS, judge
+from .findings import ERRORS
+from .judge import judge, judge_model
+from .mixture import draw_case
+from .problem import pose
 from .tuning import scale_tuning
 
+N_CASES = 300
+FIRST_SPARE = 1000  # The index from which the tests of one kind of case look for theirs.
 
-def offenders(indices):
+
+def cases(indices):
+    return (draw_case(0, index, small=True) for index in indices)
+
+
+def offenders(cases):
     """{kind of finding: a line for each case that has it}"""
     lines = {}
-    for index in indices:
-        case = make_case(0, index, small=True)
+    for case in cases:
         for kind, detail in dict(judge(case)).items():
             lines.setdefault(kind, []).append(f"{case} | {kind}: {detail}")
     return lines
@@ -23,24 +37,57 @@ def assert_no_errors(found):
 
 
 def test_unkind_cases_are_solved():
-    found = offenders(range(300))
+    found = offenders(cases(range(N_CASES)))
     assert_no_errors(found)
     assert len(found.get("unconverged", [])) <= 1, found["unconverged"]
-    assert len(found.get("undecided", [])) <= 15, found["undecided"]
+    assert len(found.get("undecided", [])) <= N_CASES // 20, found["undecided"]
+
+
+@pytest.mark.parametrize("label", ["binary", "multinomial", "ordinal", "conditional", "absorbed"])
+def test_a_fit_that_stops_early_has_an_honest_gap(label):
+    spare = cases(count(FIRST_SPARE))
+    early = (case for case in spare if case.label == label and "tol" in case.options)
+    assert_no_errors(offenders(islice(early, 8)))
+
+
+def test_a_scan_too_large_to_polish_has_honest_gaps():
+    spare = (case for case in cases(count(FIRST_SPARE)) if "large" in case.remarks)
+    large = (case for case in spare if case.options["firth"] is not True)
+    assert_no_errors(offenders(islice(large, 4)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("tol", [0.3, 0.05])
+def test_a_working_set_proves_the_columns_that_it_leaves_out(seed, tol):
+    """The last column has no slope where the fit starts, nor where it would stop without it.
+
+    Yet with the free columns it gives y away. Only the distance of that stop from the set's own
+    optimum shows that its slope is in doubt.
+    """
+    rng = np.random.default_rng(seed)
+    n, p, n_free = 300, 1500, 4
+    X = np.c_[rng.normal(size=(n, p - 1)), np.zeros(n)]
+    y = 1 * (X[:, :n_free].sum(axis=1) > rng.logistic(size=n))
+    options = {"l1": np.where(np.arange(p) < n_free, 0, 20.0), "tol": tol}
+    without = fastlogit.fit(X, y, **options)
+    residuals = np.array([y - y.mean(), y - without.predict_proba(X)[:, 1]])
+    free = np.c_[np.ones(n), X[:, :n_free]]
+    X[:, -1] = y - free @ np.linalg.lstsq(residuals @ free, residuals @ y, rcond=None)[0]
+    assert judge_model(fastlogit.fit(X, y, **options), pose(X, np.eye(2)[y], **options)) == []
 
 
 @pytest.mark.parametrize("case", [(102, 1855), (103, 664), (103, 1028)])
 def test_separation_among_nearly_aliased_columns(case):
     """Huge means and no intercept make margins that are tiny beside their terms."""
-    assert [each for each in judge(make_case(*case)) if each.kind in ERRORS] == []
+    assert_no_errors(offenders([make_case(*case)]))
 
 
 def test_estimates_that_only_swing_lead_to_the_whole_hessian():
     """Huge weights leave the row space's metric too few digits to get there."""
-    assert [each for each in judge(make_case(0, 1699)) if each.kind in ERRORS] == []
+    assert_no_errors(offenders([make_case(0, 1699)]))
 
 
-@pytest.mark.parametrize(("factor", "first"), [(100, 300), (0.01, 330)])
+@pytest.mark.parametrize(("factor", "first"), [(100, N_CASES), (0.01, N_CASES + 40)])
 def test_no_tuning_constant_can_make_a_fit_wrong(factor, first, monkeypatch):
     scale_tuning(factor, monkeypatch.setattr)
-    assert_no_errors(offenders(range(first, first + 30)))
+    assert_no_errors(offenders(cases(range(first, first + 40))))
