@@ -200,12 +200,23 @@ def sorted_rows(rng, draft):
 
 # They apply in this order.
 BEFORE_LABELS = (
-    sparse_counts, common_factors, heavy_tails, near_duplicates, start_and_end_times, outliers,
-    huge_means, mixed_units, rare_levels, aliasing,
-)  # fmt: skip
+    sparse_counts,
+    common_factors,
+    heavy_tails,
+    near_duplicates,
+    start_and_end_times,
+    outliers,
+    huge_means,
+    mixed_units,
+    rare_levels,
+    aliasing,
+)
 SEPARATIONS = (
-    complete_separation, separating_flag, separating_baseline, separating_combination,
+    complete_separation,
+    separating_flag,
+    separating_baseline,
+    separating_combination,
     separation_under_bounds,
-)  # fmt: skip
+)
 AFTER_LABELS = (rare_class, *SEPARATIONS, huge_weights, zero_weights, sorted_rows)
 ORDINAL_SEPARATIONS = (infinite_threshold, separating_end_level)
