@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.optimize import linprog
 
-from .problem import Problem, by_score
+from .problem import Problem
 
 LONGEST_ROW = 1000  # In usual rows. The manual says that longer ones are shortened for the rank.
 NEARLY_ALIASED = "a column is nearly aliased"
@@ -126,7 +126,7 @@ def _separation(problem):
     if not len(features):
         return np.zeros(0, bool), None
     Z, to_features = _whiten(centred(problem, features)[0])
-    blocks, Z = by_score(problem.loss.margins(), problem.offset.shape), sparse.csr_array(Z)
+    blocks, Z = problem.loss.margins(), sparse.csr_array(Z)
     margins = sparse.hstack([blocks[k] @ Z for k in classes], "csr")
     # Without a reference, a shift of all the classes meets any bound on one side.
     signs = (1.0 * can_rise - can_fall)[features] * (problem.reference is not None)

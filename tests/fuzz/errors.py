@@ -7,7 +7,6 @@ from scipy import linalg, sparse
 
 from .diagnosis import Undecided, centred, free_classes
 from .optimum import times_columns
-from .problem import by_score
 
 WORST_CONDITION = 1e5  # Of the information's root. Its square leaves float64 six digits.
 FIXED, FREE = 1e-10, 1e-6  # A term's share of the undetermined directions is under or over these.
@@ -49,7 +48,7 @@ def standard_errors(point, freedom, sandwich=None):
     lines = np.kron(np.eye(len(classes)), terms) @ inverse_root
     classical = wanted = linalg.norm(lines, axis=1)
     if sandwich is not None:
-        slopes = by_score(_independent_slopes(point, sandwich), point.scores.shape)
+        slopes = _independent_slopes(point, sandwich)
         influence = times_columns(slopes, columns, *places) @ inverse_root @ lines.T
         wanted = linalg.norm(influence, axis=0)
 
@@ -107,7 +106,7 @@ def _independent_slopes(point, sandwich):
     if sandwich.clusters is not None:
         units = sandwich.clusters[point.problem.rows[rows]]
         count = len(np.unique(units))
-        is_telling = abs(slopes).sum(axis=1) > 0
+        is_telling = sum(abs(block).sum(axis=1) for block in slopes) > 0
         if len(np.unique(units[is_telling])) < len(np.unique(sandwich.clusters)) or count < 2:
             raise Undecided("whether a cluster that tells nothing counts")
         weights = weights * np.sqrt(count / (count - 1))
@@ -115,4 +114,5 @@ def _independent_slopes(point, sandwich):
         units = rows
     else:
         units, weights = np.arange(len(rows)), np.sqrt(weights)
-    return sparse.csr_array((weights, (units, np.arange(len(rows))))) @ slopes
+    sums = sparse.csr_array((weights, (units, np.arange(len(rows)))))
+    return [sums @ block for block in slopes]

@@ -45,7 +45,7 @@ class Firth:
         sizes[0] = 0
         starts = [self.at(theta)]
         for ridge in RIDGES:
-            theta = improve(replace(problem, l2=ridge * sizes**2), theta, steps=6).theta
+            theta = improve(replace(problem, l2=ridge * sizes**2), theta, steps=4).theta
             starts.append(self.at(theta))
         return starts
 

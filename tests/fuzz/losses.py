@@ -1,6 +1,6 @@
 """Each loss, as a function of its scores. The rest of the oracle knows a model only by these.
 
-Scores are (rows, columns). Where a sparse matrix acts on them, they are flattened column by column.
+Scores are (rows, columns). A matrix that acts on them is a list: a CSR block for each column.
 
     evaluate(scores)      the loss, and its slope in each score, in extended precision
     root(scores)          R, such that RᵀR is the loss's Hessian in the scores
@@ -20,13 +20,26 @@ LONG = np.longdouble
 
 
 class Observations(NamedTuple):
-    slopes: sparse.csr_array  # (observations, flat scores), for a weight of one.
+    slopes: list[sparse.csr_array]  # A line for each observation, at a weight of one.
     weights: np.ndarray
     rows: np.ndarray  # The row of the data that each belongs to.
 
 
-def _matrix(values, rows, columns, shape):
-    return sparse.csr_array((np.ravel(values), (np.ravel(rows), np.ravel(columns))), shape=shape)
+def _one_to_a_line(values, columns, n_columns):
+    starts = np.arange(len(values) + 1)
+    return sparse.csr_array((values, columns, starts), shape=(len(values), n_columns))
+
+
+def _diagonal(values):
+    return _one_to_a_line(values, np.arange(len(values)), len(values))
+
+
+def _less_indicators(p, classes):
+    """Without cancellation: 1 - p is the sum of the other probabilities."""
+    values, own = p.copy(), (np.arange(len(p)), classes)
+    values[own] = 0
+    values[own] = -values.sum(axis=1)
+    return values
 
 
 @dataclass(frozen=True)
@@ -54,29 +67,24 @@ class Softmax:
         slopes[top] = -slopes.sum(axis=1)
         return -(self.counts * np.where(self.counts, logs, 0)).sum(), slopes
 
-    def _slopes_of(self, p, rows, classes):
-        """p less the indicator of a class, for each of these rows and classes."""
-        n, n_classes = p.shape
-        values, own = p[rows], (np.arange(len(rows)), classes)
-        values[own] = 0
-        values[own] = -values.sum(axis=1)
-        places = rows[:, None] + n * np.arange(n_classes)
-        starts = n_classes * np.arange(len(rows) + 1)
-        return sparse.csr_array((values.ravel(), places.ravel(), starts), (len(rows), p.size))
+    def _of_rows(self, values, rows):
+        """The matrix whose line i has `values[i]` at the scores of the row `rows[i]`."""
+        return [_one_to_a_line(own, rows, len(self.counts)) for own in values.T]
 
     def root(self, scores):
         p, weights = np.exp(self.log_probabilities(scores).astype(float)), self.counts.sum(axis=1)
         if p.shape[1] == 2:
-            sizes = sparse.diags_array(np.sqrt(weights * p.prod(axis=1)), format="csr")
-            return sparse.hstack([-sizes, sizes], "csr")
+            sizes = np.sqrt(weights * p.prod(axis=1))
+            return self._of_rows(np.outer(sizes, [-1, 1]), np.arange(len(p)))
         rows, classes = np.nonzero(p)
         sizes = np.sqrt(weights[rows] * p[rows, classes])
-        return sparse.diags_array(sizes) @ self._slopes_of(p, rows, classes)
+        return self._of_rows(sizes[:, None] * _less_indicators(p[rows], classes), rows)
 
     def observations(self, scores):
         p = np.exp(self.log_probabilities(scores).astype(float))
         rows, classes = np.nonzero(self.counts)
-        return Observations(self._slopes_of(p, rows, classes), self.counts[rows, classes], rows)
+        slopes = self._of_rows(_less_indicators(p[rows], classes), rows)
+        return Observations(slopes, self.counts[rows, classes], rows)
 
     def _pairs(self):
         """(row, a class that it has, another class)"""
@@ -85,10 +93,8 @@ class Softmax:
 
     def margins(self):
         rows, own, other = self._pairs()
-        n, places = len(self.counts), np.arange(len(rows))
-        ones, shape = np.ones(len(rows)), (len(rows), self.counts.size)
-        leads = _matrix(ones, places, rows + n * own, shape)
-        return leads - _matrix(ones, places, rows + n * other, shape)
+        indicators = np.eye(self.counts.shape[1])
+        return self._of_rows(indicators[own] - indicators[other], rows)
 
     def at_limit(self, offset, is_infinite):
         rows, _, other = self._pairs()
@@ -101,7 +107,7 @@ class _ScoresAreMargins:
     """For losses with one column of scores, each of which lowers the loss as it grows."""
 
     def margins(self):
-        return sparse.eye_array(len(self.weights), format="csr")
+        return [_diagonal(np.ones(len(self.weights)))]
 
     def at_limit(self, offset, is_infinite):
         return np.where(is_infinite[:, None], np.inf, offset)
@@ -132,11 +138,11 @@ class Ordinal(_ScoresAreMargins):
     def root(self, scores):
         halves = scores[:, 0].astype(float) / 2
         sizes = 0.5 / np.where(self.is_width, np.sinh(halves), np.cosh(halves))
-        return sparse.diags_array(np.sqrt(self.weights) * sizes, format="csr")
+        return [_diagonal(np.sqrt(self.weights) * sizes)]
 
     def observations(self, scores):
-        slopes = self.parts @ sparse.diags_array(self._slopes(scores[:, 0]).astype(float))
-        return Observations(slopes, self.row_weights, np.arange(len(self.row_weights)))
+        slopes = self.parts @ _diagonal(self._slopes(scores[:, 0]).astype(float))
+        return Observations([slopes], self.row_weights, np.arange(len(self.row_weights)))
 
 
 @dataclass(frozen=True)
@@ -168,16 +174,15 @@ class Conditional(_ScoresAreMargins):
         return self.group_weights @ losses, -(self.weights * p)[:, None]
 
     def _by_group(self, values):
-        shape = len(self.group_weights), len(values)
-        return _matrix(values, self.groups, np.arange(len(values)), shape)
+        return _one_to_a_line(values, self.groups, len(self.group_weights))
 
     def root(self, scores):
         """diag(p) - ppᵀ has the root diag(√p) (I - c 1pᵀ), with 1 / c = 1 + √(1 - Σp)."""
         losses, p = (each.astype(float) for each in self.chances(scores))
         sizes = np.sqrt(self.weights * p)
         shares = sizes / (1 + np.exp(-losses / 2))[self.groups]
-        return (sparse.diags_array(sizes) - self._by_group(shares).T @ self._by_group(p)).tocsr()
+        return [_diagonal(sizes) - self._by_group(shares) @ self._by_group(p).T]
 
     def observations(self, scores):
         p = self.chances(scores)[1].astype(float)
-        return Observations(self._by_group(-p), self.group_weights, self.first_rows)
+        return Observations([self._by_group(-p).T], self.group_weights, self.first_rows)

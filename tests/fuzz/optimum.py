@@ -135,7 +135,8 @@ def _without_reversed_groups(point, theta):
 
 def _newton(point, slope, free, damping):
     problem, direction = point.problem, np.zeros(free.shape)
-    curvature = (problem.A**2).T @ np.transpose([(own**2).sum(axis=0) for own in point.root])
+    diagonals = [np.bincount(own.indices, own.data**2, own.shape[1]) for own in point.root]
+    curvature = (problem.A**2).T @ np.transpose(diagonals)
     features, classes = np.nonzero(free & (curvature + problem.l2 > 1e-200))
     if not len(features):
         return direction
@@ -177,7 +178,7 @@ def _newton(point, slope, free, damping):
 
 
 def times_columns(blocks, A, features, classes):
-    """A matrix over the scores, as `by_score` splits it, carried over to these coefficients."""
+    """A matrix that acts on the scores, carried over to these coefficients."""
     columns = A[:, features].toarray() if sparse.issparse(A) else A[:, features]
     result = np.empty((blocks[0].shape[0], len(features)))
     for k in np.unique(classes):

@@ -268,9 +268,8 @@ class Point:
 
     @cached_property
     def root(self):
-        """The loss's, as one block for each column of the scores."""
         with np.errstate(all="ignore"):
-            return by_score(self.problem.loss.root(self.scores), self.scores.shape)
+            return self.problem.loss.root(self.scores)
 
     @cached_property
     def sensitivity(self):
@@ -290,11 +289,3 @@ class Point:
     def rounding(self):
         """What float64 cannot resolve in the objective."""
         return float(1e-14 * self.value + 2 * np.finfo(float).eps * self.sensitivity)
-
-
-def by_score(matrix, shape):
-    """A matrix that acts on flat scores of this shape, as one block for each of their columns."""
-    n, n_scores = shape
-    if n_scores == 1:
-        return [matrix]
-    return [matrix[:, k * n : (k + 1) * n] for k in range(n_scores)]

@@ -118,10 +118,12 @@ def test_a_loss_and_its_derivatives(name):
     assert_allclose(ahead.value - behind.value, 2 * (point.gradient * step).sum(), 1e-8)
 
     change = (problem.A @ step).ravel("F")
-    curvature = ((problem.loss.root(point.scores) @ change) ** 2).sum()
+    curvature = ((sparse.hstack(point.root) @ change) ** 2).sum()
     assert_allclose(((ahead.gradient - behind.gradient) * step).sum(), 2 * curvature, 1e-8)
     slopes, weights, _ = problem.loss.observations(point.scores)
-    assert_allclose(weights @ slopes, point.residuals.ravel("F").astype(float), atol=1e-12)
+    assert_allclose(
+        weights @ sparse.hstack(slopes), point.residuals.ravel("F").astype(float), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize(("l1", "slope"), [(5, 2 * np.log(25 / 15)), (11, 0)])
