@@ -96,14 +96,14 @@ def data(case):
     """(X, y, per-row options)"""
     counts, weights = case.counts, case.weights
     if case.response == "labels":
-        y = counts.argmax(axis=2) if case.entry == "many labels" else counts[0].argmax(axis=1)
+        y = counts.argmax(axis=2) if len(counts) > 1 else counts[0].argmax(axis=1)
     elif case.response == "counts":
         y = fastlogit.Counts(counts[0])
     else:
         trials = counts[0].sum(axis=1)
         y, weights = counts[0, :, 1] / trials, trials if weights is None else weights * trials
     per_row = {
-        "weights": weights,
+        "sampling_weights" if case.is_sampled else "weights": weights,
         "offset": case.offset,
         "clusters": case.clusters,
         "groups": case.strata,

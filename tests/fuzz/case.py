@@ -40,6 +40,7 @@ class Case:
     clusters: np.ndarray | None = None
     candidates: Candidates | None = None
     has_formula: bool = False
+    is_sampled: bool = False  # Whether the weights are given as `sampling_weights`.
 
     def __str__(self):
         words = [
@@ -53,6 +54,8 @@ class Case:
         words += [name for name, values in extras.items() if values is not None]
         if self.has_formula:
             words.append("formula")
+        if self.is_sampled:
+            words.append("sampled")
         if self.start:
             words.append(f"{self.start} start")
         return f"{self.index}: {', '.join(words + self.remarks)}"
@@ -90,7 +93,7 @@ class Case:
 
     @property
     def has_frequencies(self):
-        return self.weights is None or not np.any(self.weights % 1)
+        return self.weights is None or not (self.is_sampled or np.any(self.weights % 1))
 
     @property
     def sandwich(self):

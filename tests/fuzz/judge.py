@@ -16,11 +16,11 @@ from .calls import as_it_predicts, models_and_members, prepare
 from .diagnosis import Undecided, diagnose
 from .equalities import draw_twin, judge_twin
 from .findings import ERRORS, Finding
-from .scans import judge_scan
+from .scans import judge_scan, judge_threads
 from .twins import one_fit
 from .verdicts import SETTLED, Verdict
 
-TWIN_CHANCE, SAVE_CHANCE, EXPORT_CHANCE = 0.7, 0.15, 0.08
+TWIN_CHANCE, SAVE_CHANCE, EXPORT_CHANCE, THREADS_CHANCE = 0.7, 0.15, 0.08, 0.2
 MOST_JUDGED = 6  # Points of one path.
 
 
@@ -80,12 +80,15 @@ def _findings(case):
         if "No row is left" in str(error) and _may_have_no_row_left(case):
             return
         raise
+    rng = np.random.default_rng([case.seed, case.index, 3])
     if case.entry == "scan":
         yield from judge_scan(case, result)
+        if rng.random() < THREADS_CHANCE:
+            yield from judge_threads(case, result)
         yield from _unexpected(caught, (RankWarning, SeparationWarning, ConvergenceWarning))
         return
 
-    pairs, rng = models_and_members(case, result), np.random.default_rng([case.seed, case.index, 3])
+    pairs = models_and_members(case, result)
     seconds /= result.scores.size + 1 if case.entry == "cv" else len(pairs)
     if seconds > 1:
         yield Finding("over one second", f"{seconds:.1f} s for each fit")
@@ -122,6 +125,7 @@ def _judge_member(rng, case, model, member, is_tried):
     if not is_tried or any(each.kind in ERRORS for each in verdict.findings):
         return
     yield from uses.judge_dropped_rows(member, verdict)
+    yield from uses.judge_infinite_effects(member, model)
     yield from uses.judge_predictions(member, verdict)
     if rng.random() < SAVE_CHANCE:
         yield from uses.judge_saved(member, model)

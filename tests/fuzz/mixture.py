@@ -105,6 +105,8 @@ def _ask_for_errors(rng, case):
         return
     kind = choose(rng, kinds)
     options["covariance"] = "classical" if kind == "classical" else "robust"
+    if kind != "classical" and case.weights is not None and case.response == "labels":
+        case.is_sampled = rng.random() < 0.3
     if kind == "clustered":
         units = np.arange(case.n) if case.strata is None else case.strata
         clusters = rng.integers(rng.integers(3, 12), size=case.n)[units]

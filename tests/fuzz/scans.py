@@ -28,13 +28,23 @@ class Figures(NamedTuple):
 
 
 def judge_scan(case, result):
-    for number, values in enumerate(case.candidates.values.T):
+    for place in np.ndindex(result.coef.shape):
+        outcome = replace(case, counts=case.counts[place[:-1]].reshape(1, case.n, 2))
+        values = case.candidates.values[:, place[-1]]
         try:
             with np.errstate(all="ignore"):
-                found = list(_judge_candidate(case, values, result, number))
+                found = list(_judge_candidate(outcome, values, result, place))
         except Undecided as reason:
             found = [Finding("undecided", str(reason))]
-        yield from (Finding(kind, f"candidate {number}: {detail}") for kind, detail in found)
+        yield from (Finding(kind, f"candidate {place}: {detail}") for kind, detail in found)
+
+
+def judge_threads(case, result):
+    with warnings.catch_warnings(action="ignore"):
+        other = prepare(case)(threads=1)
+    for name in Figures._fields:
+        if not np.array_equal(getattr(other, name), getattr(result, name), equal_nan=True):
+            yield Finding("unequal", f"with one thread: {name} differs")
 
 
 def _one_fit(case, values):
@@ -46,10 +56,10 @@ def _one_fit(case, values):
     return replace(own, numeric=numeric, categories=[]).take(rows)
 
 
-def _judge_candidate(case, values, result, number):
-    own, status = _one_fit(case, values), result.status[number]
-    if result.n[number] != own.n:
-        yield Finding("wrong", f"n is {result.n[number]} for {own.n}")
+def _judge_candidate(case, values, result, place):
+    own, status = _one_fit(case, values), result.status[place]
+    if result.n[place] != own.n:
+        yield Finding("wrong", f"n is {result.n[place]} for {own.n}")
     reasons = set()
     if not own.counts[0].any(axis=0).all():
         reasons.add("one_class")
@@ -60,42 +70,49 @@ def _judge_candidate(case, values, result, number):
         if diagnosis.limit.names[-1] in diagnosis.aliased:
             reasons.add("aliased")
     if reasons:
-        if status not in reasons and not _tells_nothing(result, number, own):
+        if status not in reasons and not _tells_nothing(result, place, own):
             yield Finding("wrong", f"{status}, for {' or '.join(sorted(reasons))}")
         return
     if status == "stalled":
         yield Finding("unconverged", "stalled")
         return
 
-    firth, given = case.options["firth"], Figures(*_figures(result, number))
+    firth, given = case.options["firth"], Figures(*_figures(result, place))
     is_firth_due = firth is True or (firth == "fallback" and diagnosis.is_separated)
-    if result.firth[number] != is_firth_due:
-        yield Finding("wrong", f"{status}, and firth is {result.firth[number]}")
+    if result.firth[place] != is_firth_due:
+        yield Finding("wrong", f"{status}, and firth is {result.firth[place]}")
     elif is_firth_due:
         yield from _judge_firth(own, diagnosis, case.options["test"], status, given)
     else:
-        gap = result.gap[number]
+        gap = result.gap[place]
         yield from _judge_likelihood(own, diagnosis, case.options["test"], status, given, gap)
 
 
-def _figures(result, number):
-    return result.coef[number], result.std_error[number], result.statistic[number]
+def _figures(result, place):
+    return result.coef[place], result.std_error[place], result.statistic[place]
 
 
-def _tells_nothing(result, number, own):
+def _tells_nothing(result, place, own):
     """Where the covariates predict rows perfectly, a candidate may have two reasons to be empty."""
-    is_empty = result.status[number] in ("constant", "aliased", "separated")
-    if not (is_empty and np.isnan(_figures(result, number)).all()):
+    is_empty = result.status[place] in ("constant", "aliased", "separated")
+    if not (is_empty and np.isnan(_figures(result, place)).all()):
         return False
-    return bool(own.counts[0].any(axis=0).all()) and _without_candidate(own).is_separated
+    if not own.counts[0].any(axis=0).all():
+        return False
+    return diagnose(_without_candidate(own.problem())).is_separated
 
 
-def _without_candidate(own):
-    """The diagnosis of the smaller model."""
-    problem = own.problem()
+def _without_candidate(problem):
     lower, upper = problem.lower.copy(), problem.upper.copy()
     lower[-1] = upper[-1] = 0
-    return diagnose(replace(problem, lower=lower, upper=upper))
+    return replace(problem, lower=lower, upper=upper)
+
+
+def _null_optimum(own, diagnosis):
+    """The smaller model can be separated only if the larger one is."""
+    if diagnosis.is_separated:
+        return _optimum(diagnose(_without_candidate(own.problem())).limit)
+    return _optimum(_without_candidate(diagnosis.limit))
 
 
 def _optimum(problem):
@@ -129,7 +146,7 @@ def _judge_likelihood(own, diagnosis, test, status, given, gap):
     best, is_infinite = _optimum(diagnosis.limit), diagnosis.limit.names[-1] in diagnosis.separating
     null = None
     if test != "wald" or is_infinite:
-        null = _optimum(_without_candidate(own).limit)
+        null = _null_optimum(own, diagnosis)
     if is_infinite and np.isnan(_score_statistic(null)):
         # It varies only in the rows that the covariates predict perfectly.
         if status == "converged" or given.statistic > TOLERANCE:
@@ -188,7 +205,7 @@ def _judge_firth(own, diagnosis, test, status, given):
     elif test == "lr":
         statistic = float(2 * (firth.optima(best, last=0)[0].value - best.value))
     else:
-        statistic = _score_statistic(_optimum(_without_candidate(own).limit))
+        statistic = _score_statistic(_null_optimum(own, diagnosis))
         if np.isnan(statistic) and given.statistic <= TOLERANCE:
             statistic = given.statistic
     yield from _compare(given, Figures(coef, error, statistic))

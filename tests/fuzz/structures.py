@@ -91,7 +91,8 @@ def _related(rng, codes, first):
 
 
 def add_candidates(rng, case):
-    if rng.random() < 0.12:
+    is_large = rng.random() < 0.05
+    if is_large:
         _enlarge(rng, case)
     if case.weights is not None:
         case.weights = np.ceil(case.weights)
@@ -99,7 +100,7 @@ def add_candidates(rng, case):
     kinds = {"common": 5, "rare": 3, "strong": 2, "only in cases": 1, "constant": 0.5}
     if storage not in ("int8", "marked"):
         kinds |= {"dosage": 2, "measurement": 1, "covariate": 0.5}
-    picked = [choose(rng, kinds) for _ in range(rng.integers(1, 4))]
+    picked = [choose(rng, kinds) for _ in range(rng.integers(1, 3))]
     values = np.column_stack([_candidate(rng, case, kind) for kind in picked]).astype(float)
     if storage == "float32":
         values = values.astype(np.float32).astype(float)
@@ -107,6 +108,9 @@ def add_candidates(rng, case):
         values[rng.random(values.shape) < between(rng, 0.005, 0.3)] = np.nan
         picked.append("missing calls")
     case.candidates = Candidates(values, storage)
+    if not is_large and rng.random() < 0.15:
+        case.counts = np.concatenate([case.counts, rng.permutation(case.counts, axis=1)])
+        picked.append("two outcomes")
     test = choose(rng, {"wald": 2, "lr": 2, "score": 2})
     firth = choose(rng, {"fallback": 3, False: 3, True: 2 * (test != "score")})
     case.options = {"test": test, "firth": firth}

@@ -65,6 +65,17 @@ def judge_dropped_rows(case, verdict):
         yield Finding("wrong", f"n_dropped is {model.n_dropped}, for {least} to {most}")
 
 
+def judge_infinite_effects(case, model):
+    """An absorbed level whose outcome never varies has an infinite effect, on its own side."""
+    counts = case.counts[0] * or_ones(case.weights, case.n)[:, None]
+    for factor, codes in enumerate(case.factors):
+        failures, successes = (np.bincount(codes, own) > 0 for own in counts.T)
+        for code in np.flatnonzero(failures != successes):
+            effect = model.effects[f"f{factor}"][code]
+            if effect != (np.inf if successes[code] else -np.inf):
+                yield Finding("wrong", f"level {code} of f{factor} never varies, but has {effect}")
+
+
 def judge_saved(case, model):
     file = io.BytesIO()
     model.save(file)
