@@ -17,6 +17,19 @@ cnp.import_array()
 
 cdef enum:
     RUN = 2048  # Numbers that stay in the nearest cache.
+    LEAST_SHARD_ROWS = 32  # Fewer would not fill the products' vectors.
+    CACHED_TRIANGLE = 400  # Columns. A larger triangle leaves the near cache.
+
+# The rates of a pass, which were found by timing. Arithmetic is twice as fast in float32.
+cdef double BYTES_PER_NANOSECOND = 55
+cdef double PRODUCTS_PER_NANOSECOND = 28
+cdef double LINK_TIME = 0.8, LINK_TIME_PER_SCORE = 1.2  # Nanoseconds for a row.
+cdef double ENTRY_TIME = 0.5, ENTRY_TIME_PER_SCORE = 0.25  # For a sparse entry.
+# In a Gram matrix, a dense column takes (dense + overhead) / rate, by the faster of two lines.
+cdef double NARROW_OVERHEAD = 13, NARROW_RATE = 100
+cdef double WIDE_OVERHEAD = 51, WIDE_RATE = 160
+cdef double MIXED_PAIR_TIME = 0.3  # For a sparse entry with a dense one,
+cdef double CACHED_PAIR_TIME = 0.4, DISTANT_PAIR_TIME = 1.6  # and with another sparse one.
 
 
 cpdef double pass_time(
@@ -24,17 +37,23 @@ cpdef double pass_time(
 ) noexcept nogil:
     """Nominal nanoseconds for one row."""
     cdef double speed = 1 + use_float32
-    cdef double products = max(row_bytes / 55, dense * n_scores / (28 * speed))
-    return products + (0.8 + 1.2 * n_scores) / speed + entries * (0.5 + 0.25 * n_scores)
+    cdef double reading = row_bytes / BYTES_PER_NANOSECOND
+    cdef double multiplying = dense * n_scores / (PRODUCTS_PER_NANOSECOND * speed)
+    cdef double link = (LINK_TIME + LINK_TIME_PER_SCORE * n_scores) / speed
+    cdef double sparse = entries * (ENTRY_TIME + ENTRY_TIME_PER_SCORE * n_scores)
+    return max(reading, multiplying) + link + sparse
 
 
 cpdef double gram_time(
     double dense, double columns, double entries, bint use_float32
 ) noexcept nogil:
     """Nominal nanoseconds for one row of one triangle."""
-    cdef double scatter = 0.4 if columns < 400 else 1.6  # A larger triangle leaves the near cache.
-    cdef double products = max((1 + dense) * min((dense + 13) / 100, (dense + 51) / 160), 1)
-    return products / (1 + use_float32) + entries * (0.3 * (1 + dense) + scatter * entries)
+    cdef double pair = CACHED_PAIR_TIME if columns < CACHED_TRIANGLE else DISTANT_PAIR_TIME
+    cdef double narrow = (dense + NARROW_OVERHEAD) / NARROW_RATE
+    cdef double wide = (dense + WIDE_OVERHEAD) / WIDE_RATE
+    cdef double products = max((1 + dense) * min(narrow, wide), 1)
+    cdef double sparse = entries * (MIXED_PAIR_TIME * (1 + dense) + pair * entries)
+    return products / (1 + use_float32) + sparse
 
 
 cdef void open_reading(Reading *reading, const Matrix *X, const Response *y) noexcept nogil:
@@ -96,9 +115,11 @@ cdef int add_slice(void *argument, Py_ssize_t part) except -1 nogil:
     cdef Py_ssize_t first, stop, shard
     cdef int k
     for k in range(N_ARRAYS):
+        if arrays_of(r.sums)[k] == NULL:
+            continue
         first = array_size(r, k) * part // r.slices
         stop = array_size(r, k) * (part + 1) // r.slices
-        for shard in range(1, r.shards if arrays_of(r.sums)[k] else 0):
+        for shard in range(1, r.shards):
             add_scaled(arrays_of(r.sums)[k] + first, 1, arrays_of(&r.sums[shard])[k] + first,
                        stop - first)
     return 0
@@ -139,13 +160,16 @@ cdef int add_rounded_slice(void *argument, Py_ssize_t part) except -1 nogil:
     cdef int a
     for a in range(N_ARRAYS - 2):
         out = arrays_of(r.totals)[a]
-        if out and not part:
+        if out == NULL:
+            continue
+        if part == 0:
             memset(out, 0, head * sizeof(double))
             for shard in range(r.shards):
                 add_scaled(out, 1, arrays_of(&r.sums[shard])[a], head)
-        for first from columns * part // r.slices <= first < (stop if out else 0) by run:
-            n, total = min(run, stop - first), <float *>(arrays_of(r.sums)[a] + start)
-            total += first * stride
+        first = columns * part // r.slices
+        while first < stop:
+            n = min(run, stop - first)
+            total = <float *>(arrays_of(r.sums)[a] + start) + first * stride
             for shard in range(1, r.shards):
                 primitives(True).add_scaled(
                     total, 1, <float *>(arrays_of(&r.sums[shard])[a] + start) + first * stride,
@@ -154,10 +178,11 @@ cdef int add_rounded_slice(void *argument, Py_ssize_t part) except -1 nogil:
             if lines == stride:
                 for k in range(n * lines):
                     out[head + first * lines + k] = total[k]
-                continue
-            for j in range(n):
-                for k in range(lines):
-                    out[head + (first + j) * lines + k] = total[j * stride + k]
+            else:
+                for j in range(n):
+                    for k in range(lines):
+                        out[head + (first + j) * lines + k] = total[j * stride + k]
+            first += n
     return 0
 
 
@@ -196,7 +221,7 @@ cdef int read_rows(Reading *r, Query query, Sums *sums) except -1 nogil:
         size += padded(array_size(r, k)) if arrays_of(sums)[k] else 0
     # Dense coefficients and their sums are also repacked for each shard.
     r.shards = count_shards(rows * time, size / (2 if sums.hessian else 1) + 2 * X.dense * lines)
-    r.shards = max(1, min(r.shards, rows // 32))
+    r.shards = max(1, min(r.shards, rows // LEAST_SHARD_ROWS))
     r.query, r.sums, r.theta, r.totals = query, each, query.theta, sums
     if r.shards == 1 and not r.is_rounded:
         return read_whole(r, sums)
@@ -211,7 +236,9 @@ cdef int read_rows(Reading *r, Query query, Sums *sums) except -1 nogil:
     free, r.slices = r.partial, count_shards(size * r.shards, 0)
     for shard in range(r.shards):
         each[shard] = sums[0]
-        for k in range(N_ARRAYS if shard or r.is_rounded else 0):
+        if shard == 0 and not r.is_rounded:  # It adds straight to the caller's arrays.
+            continue
+        for k in range(N_ARRAYS):
             if arrays_of(sums)[k]:
                 arrays_of(&each[shard])[k], free = free, free + padded(array_size(r, k))
     if r.is_rounded:

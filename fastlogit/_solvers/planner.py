@@ -8,6 +8,7 @@ exact Hessian where nothing less works.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from .._core.grouped import Grouped
 from .._core.lbfgs import LBFGS
 from .._core.orthant import Orthant
 from .._core.proximal import Proximal
-from .._core.solver import Solver
+from .._core.solver import Solver, direction_for
 from .._objective.batch import Batch
 from .._objective.costs import CALL
 from .._objective.objective import Objective
@@ -27,17 +28,24 @@ from .sketcher import Sketcher
 LAST_RESORT = 3e9  # Nominal nanoseconds that are always worth spending on a fit that is stuck.
 
 
+class Ladder(NamedTuple):
+    """The metrics that a fit may climb through, and where it starts."""
+
+    prices: Prices
+    first: PreconditionerPlan
+    sample: Batch | None = None  # Gives the first metric, if it resembles the data.
+
+
 class Planner:
     def __init__(
         self,
         objective: Objective,
         solver: Solver,
         method: str,
-        prices: Prices,
-        plan: PreconditionerPlan,
-        sample: Batch | None,
+        ladder: Ladder,
         start: np.ndarray | None,
     ) -> None:
+        prices, plan, sample = ladder
         self.objective, self.solver, self.method, self.prices = objective, solver, method, prices
         self.sketcher = Sketcher(objective, sample)
         self.time_before, self.iteration = 0.0, prices.iteration
@@ -69,10 +77,8 @@ class Planner:
     def _direction(self) -> Direction:
         objective, last = self.objective, self.solver.direction
         penalty, shape = objective.penalty, objective.shape
-        if penalty.is_grouped:
-            return Grouped(penalty)
         if not penalty.is_smooth:
-            return (Orthant if self.plan.structure == DIAGONAL else Proximal)(penalty)
+            return direction_for(penalty, has_only_diagonal=self.plan.structure == DIAGONAL)
         if isinstance(last, LBFGS) and self.plan.structure >= ROW_SPACE:
             last.scale = 1
         if last is not None or self.method in ("gd", "newton-cg"):
