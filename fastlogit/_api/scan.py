@@ -166,16 +166,18 @@ def _read_covariates(inputs: Inputs, n: int) -> tuple[np.ndarray, tuple[str, ...
         f"A scan with {size:,} covariates",
         "Use fewer of them.",
     )
-    if design.find_cell(LARGEST_VALUE):
-        refuse_values(design, schema)
-    columns = design.dense_columns() if design.sparse is None else design.to_csr().toarray()
-    columns = np.ascontiguousarray(columns.T[1 + schema.features])
     given = read_weights(per_row["weights"], design.n_rows)
     if weighting_of("weights", given) != "frequencies":
         raise ValueError("A scan's weights must be whole numbers, since its tests count rows.")
     weights = np.ones(design.n_rows) if given is None else given
     if not weights.any():
         raise ValueError("The weights are all zero, so there is nothing to fit.")
+    transform, _ = design.choose_transform(True, given)  # As `fit` centres and scales them.
+    seen = design.transformed(transform)
+    columns = seen.dense_columns() if seen.sparse is None else seen.to_csr().toarray()
+    if not max(columns.max(), -columns.min()) < LARGEST_VALUE:
+        refuse_values(design, schema)
+    columns = np.ascontiguousarray(columns.T[1 + schema.features])
     if inputs.is_kept is not None:
         whole = np.zeros((1 + size, n))
         whole[:, inputs.is_kept] = np.vstack([weights, columns])

@@ -125,13 +125,12 @@ class Scanner:
 
     def _fit_columns(self, outcome: int, columns: np.ndarray, missing: float) -> np.ndarray:
         nulls, response = self.nulls[outcome], self._response(outcome)
-        is_always = self.firth == FirthUse.ALWAYS
-        if self.firth == FirthUse.FALLBACK and nulls.is_separated and self.test != Test.SCORE:
-            is_always = True  # Every model is separated, so none needs a plain fit.
-        if is_always:
+        is_all_separated = self.firth == FirthUse.FALLBACK and nulls.is_separated
+        if self.firth == FirthUse.ALWAYS or (is_all_separated and self.test != Test.SCORE):
             return self._fit_by(nulls.firth, response, columns, missing, has_firth=True)[0]
 
         found, is_separated = self._fit_by(nulls.plain, response, columns, missing, has_firth=False)
+        is_separated |= is_all_separated
         if self.firth == FirthUse.FALLBACK and is_separated.any():
             columns = columns[:, is_separated]
             refitted, _ = self._fit_by(nulls.firth, response, columns, missing, has_firth=True)
@@ -158,8 +157,7 @@ class Scanner:
         if null is not None and null.is_left is not None:
             # The accelerator saw only the rows that are left. The others can change no finite
             # estimate, but they can change why there is none.
-            is_separated = found[:, STATUS] == CandidateStatus.FITTED
-            found[~is_separated, STATUS] = CandidateStatus.DECLINED
+            found[found[:, STATUS] != CandidateStatus.FITTED, STATUS] = CandidateStatus.DECLINED
             found[:, N] += _count_present(columns[(response.weights > 0) & ~null.is_left], missing)
         for j in np.flatnonzero(found[:, STATUS] == CandidateStatus.DECLINED).tolist():
             values = columns[:, j].astype(np.float64)

@@ -120,7 +120,7 @@ class FirthLandscape:
         """Each is Newton's step for the loss without a row and those that follow it."""
         objective = self.objective
         for _, features, direction in self._distinct(rows, sums):
-            objective.n_passes += 2
+            objective.n_passes += 1
             rest = objective.data.reduce(_read_unmoved, theta + objective.fixed, direction)
             step = self._solve(rest, rest.gradient.T)
             if abs((step * features).sum()) > LEAST_MOVE:
@@ -145,7 +145,7 @@ def _find_loose_rows(batch: Batch, theta: np.ndarray, root: np.ndarray) -> Loose
     loose = np.flatnonzero(variances > PROVING_BEND)
     variances, scores = variances[loose], scores[loose]
     odds = np.exp(-abs(scores))
-    leverages = variances * odds / (1 + odds) ** 2  # Of one case, so that copies rank as weights do.
+    leverages = variances * odds / (1 + odds) ** 2  # Of one case, as in a copy of the row.
     # What the other rows lose if this one comes to the boundary, less what the determinant gains.
     costs = (scores**2 / variances - np.log1p(GREATEST_CURVATURE * variances)) / 2
 

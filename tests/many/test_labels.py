@@ -126,6 +126,17 @@ def test_errors_of_small_models(covariance, classes):
         assert_allclose(models[index].summary().null_deviance, -2 * theirs.llnull, 1e-6)
 
 
+def test_labels_of_hashed_text_need_no_square_matrix():
+    """One of 2¹⁸ columns would take 550 GB."""
+    rng = np.random.default_rng(0)
+    places = np.arange(200).repeat(20), rng.integers(2**18, size=4000)
+    X, Y = sparse.csr_array((rng.random(4000), places), (200, 2**18)), rng.random((3, 200)) < 0.3
+    models = fastlogit.fit_many(X, Y, l2=1)
+    residuals = Y - 1 / (1 + np.exp(-(X @ models.coef[:, 0].T).T - models.intercept))
+    assert models.converged.all()
+    assert_allclose(models.coef[:, 0], residuals @ X, atol=2e-3)
+
+
 def test_firth_on_two_by_two_tables():
     """There it adds a half to each cell (Firth, 1993)."""
     cells = np.array([[3, 0, 2, 5], [4, 4, 1, 7], [0, 6, 6, 0]])
