@@ -148,7 +148,7 @@ def scan(
 
 def _count_models(candidates: Any, n_outcomes: int) -> int | None:
     """None where the candidates do not tell their number before they are read."""
-    shape = getattr(candidates, "shape", ())
+    shape: tuple[Any, ...] = getattr(candidates, "shape", ())
     if len(shape) < 2 or not isinstance(shape[1], int):
         return None
     return shape[1] * n_outcomes

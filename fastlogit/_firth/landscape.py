@@ -31,7 +31,7 @@ ALIKE = 0.7  # Two rows that follow each other by this share give the same start
 PULLING_VARIANCE = 4.0
 LEAST_LEVERAGE = 1e-3  # A row with less has been let go already.
 LEAST_MOVE = 0.5  # Of a row's score. A start that is nearer would only come back.
-TEMPERING = 30.0  # With weights so many times larger, the penalty holds few rows.
+TEMPERINGS = 20.0, 400.0  # With weights so many times larger, the penalty holds few rows.
 TEMPERED_TOL, TEMPERED_ITERATIONS = 1e-6, 100  # That fit is only a start.
 # The descents of one search take about this many multiplications for each of their iterations,
 SEARCH_WORK = 2e8
@@ -66,14 +66,15 @@ class FirthLandscape:
         yield self.guess
         if self.max_descents > FEWEST_DESCENTS:  # On few rows, a minimum can differ in all of them.
             yield np.zeros(self.objective.penalty.shape)  # It has every row on the boundary.
-            yield from self._tempered()
+            for factor in TEMPERINGS:
+                yield from self._tempered(factor)
 
-    def _tempered(self) -> Iterator[np.ndarray]:
+    def _tempered(self, factor: float) -> Iterator[np.ndarray]:
         """A start near the plain likelihood's optimum, which exists even where that does not."""
         basis = self.objective.basis
         heavier = basis._replace(
-            data=basis.data.map(_tempered_rows),
-            log_determinant=basis.log_determinant + len(basis.features) * math.log(TEMPERING),
+            data=basis.data.map(_tempered_rows, factor),
+            log_determinant=basis.log_determinant + len(basis.features) * math.log(factor),
         )
         objective = FirthObjective(heavier, self.objective.held)
         solution = descend(objective, None, Control(TEMPERED_TOL, TEMPERED_ITERATIONS))
@@ -135,8 +136,8 @@ class FirthLandscape:
         return solved
 
 
-def _tempered_rows(batch: Batch) -> Batch:
-    return batch.reweighted(np.full(batch.shape.rows, TEMPERING))
+def _tempered_rows(batch: Batch, factor: float) -> Batch:
+    return batch.reweighted(np.full(batch.shape.rows, factor))
 
 
 def _find_loose_rows(batch: Batch, theta: np.ndarray, root: np.ndarray) -> LooseRows:

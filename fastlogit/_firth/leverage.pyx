@@ -67,8 +67,8 @@ PROVING_BEND = SAFE_BEND  # The same, for Python.
 # A row whose curvature the penalty raises by less than this share changes no step to speak of.
 # Most blocks of most data have no other, and so need no second Gram matrix.
 cdef double FELT_SHARE = 0.2
-# A long step can saturate all the rows behind some direction. The log-determinant is rounding there,
-# and no line search could find its way back, so such a point counts as infinite.
+# A long step can saturate all the rows behind some direction. The log-determinant is only rounding
+# there, and no line search could find its way back, so such a point counts as infinite.
 cdef double LEAST_PIVOT = 1e-11
 cdef double HEADROOM = 60  # For each feature, more than the log-determinant can gain.
 

@@ -26,9 +26,12 @@ UNDERSTATEMENT = 10
 class Landscape(Protocol):
     """What the search asks of an objective. Only the data may decide its answers."""
 
-    objective: Objective  # Positive. Its Hessian is any positive definite stand-in.
     shift: float  # From the objective's values to those that are reported.
     max_descents: int
+
+    @property
+    def objective(self) -> Objective:
+        """Its values are positive, and its Hessian is any positive definite stand-in."""
 
     def first_starts(self) -> Iterator[np.ndarray | None]:
         """None is the null model."""

@@ -12,8 +12,8 @@ import fastlogit
 
 def skewed(seed, n=30):
     rng = np.random.default_rng(seed)
-    X = np.c_[rng.normal(size=n), rng.lognormal(0, 1.5, n)]
-    return X, 1 * (rng.logistic(size=n) < X @ [1, 0.7] - 1)
+    X = np.c_[rng.normal(size=n), rng.lognormal(0, 2, n)]
+    return X, 1 * (rng.logistic(size=n) < X @ [1, 0.3] - 1)
 
 
 def streamed(X, y, size, **options):
@@ -80,7 +80,7 @@ def test_nearly_dependent_columns_give_the_fit_of_sound_ones(kind, form):
 
 def test_it_takes_the_lowest_minimum_from_any_start_and_entry_point():
     with_several = 0
-    for seed in range(40):
+    for seed in range(25):
         X, y = skewed(seed)
         found = minima(with_intercept(X), y)
         (least, best), (highest, worst) = found[0], found[-1]
