@@ -21,7 +21,8 @@ from .._solvers.driver import make_solver
 from .._solvers.planner import use_newton
 from .fitting import fit_quietly
 from .options import Options
-from .problem import Problem, read_problem
+from .posing import read_problem
+from .problem import Problem
 
 ROUGH = 1e-3  # The tolerance of a null model that is only a start.
 QUICK_ITERATIONS = 30  # A null model that needs more of Newton's gets a diagnosis.

@@ -237,7 +237,8 @@ class PenaltyPath:
     def _without_penalised(self, is_free: np.ndarray) -> np.ndarray:
         """The optimum at an infinite strength."""
         unit, rows, free = self.unit, self.problem.rows, np.flatnonzero(is_free)
-        theta, control = unit.project(np.zeros(unit.shape)), Control(FREE_TOLERANCE, MAX_ITER)
+        theta = unit.project(np.zeros(unit.shape))
+        control = Control(FREE_TOLERANCE, MAX_ITER, polish=True)
         theta[free] = 0
         held = theta if theta.any() else None  # Bounds may exclude zero.
         if isinstance(rows, Batch) and rows.columns_block is None:  # A copy of a few columns.

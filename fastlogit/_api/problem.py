@@ -285,15 +285,3 @@ def _moments(batch: Batch) -> Evaluation:
     flat = batch.flat(design=batch.design.canonical())
     request = Request(gradient=False, sketch=Sketch(Structure.DIAGONAL))
     return flat.evaluate(np.zeros((flat.shape.n_features, 1)), None, request, False)
-
-
-def __getattr__(name: str) -> Any:  # TEMPORARY
-    from importlib import import_module
-
-    if name == "require_absorbing":
-        from .refusals import require_support
-
-        return lambda names, _: require_support(Options(), absorbed=names, as_many=True)
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(import_module("fastlogit._api.posing"), name)

@@ -166,6 +166,6 @@ cdef class Prover(Buffers):
                 continue
             if self.has_corners and self.held[i]:  # Its slope must press it against its bound.
                 fixed += fabs(found.slopes[i]) > SOUND * sqrt(found.diagonal[i] * point.loss)
-            else:
+            elif metric.curvatures[row] > SOUND * found.diagonal[i]:  # Or the slack would hide it.
                 fixed += found.diagonal[i] > OWN_CURVATURE * metric.curvatures[row]
         return fixed == unpenalised

@@ -31,7 +31,7 @@ ALIKE = 0.7  # Two rows that follow each other by this share give the same start
 PULLING_VARIANCE = 4.0
 LEAST_LEVERAGE = 1e-3  # A row with less has been let go already.
 LEAST_MOVE = 0.5  # Of a row's score. A start that is nearer would only come back.
-TEMPERING = 30.0  # With weights so many times larger, the penalty holds few rows.
+TEMPERINGS = 20.0, 400.0  # With weights so many times larger, the penalty holds few rows.
 TEMPERED_TOL, TEMPERED_ITERATIONS = 1e-6, 100  # That fit is only a start.
 # The descents of one search take about this many multiplications for each of their iterations,
 SEARCH_WORK = 2e8
@@ -66,14 +66,15 @@ class FirthLandscape:
         yield self.guess
         if self.max_descents > FEWEST_DESCENTS:  # On few rows, a minimum can differ in all of them.
             yield np.zeros(self.objective.penalty.shape)  # It has every row on the boundary.
-            yield from self._tempered()
+            for factor in TEMPERINGS:
+                yield from self._tempered(factor)
 
-    def _tempered(self) -> Iterator[np.ndarray]:
+    def _tempered(self, factor: float) -> Iterator[np.ndarray]:
         """A start near the plain likelihood's optimum, which exists even where that does not."""
         basis = self.objective.basis
         heavier = basis._replace(
-            data=basis.data.map(_tempered_rows),
-            log_determinant=basis.log_determinant + len(basis.features) * math.log(TEMPERING),
+            data=basis.data.map(_tempered_rows, factor),
+            log_determinant=basis.log_determinant + len(basis.features) * math.log(factor),
         )
         objective = FirthObjective(heavier, self.objective.held)
         solution = descend(objective, None, Control(TEMPERED_TOL, TEMPERED_ITERATIONS))
@@ -120,7 +121,7 @@ class FirthLandscape:
         """Each is Newton's step for the loss without a row and those that follow it."""
         objective = self.objective
         for _, features, direction in self._distinct(rows, sums):
-            objective.n_passes += 2
+            objective.n_passes += 1
             rest = objective.data.reduce(_read_unmoved, theta + objective.fixed, direction)
             step = self._solve(rest, rest.gradient.T)
             if abs((step * features).sum()) > LEAST_MOVE:
@@ -135,8 +136,8 @@ class FirthLandscape:
         return solved
 
 
-def _tempered_rows(batch: Batch) -> Batch:
-    return batch.reweighted(np.full(batch.shape.rows, TEMPERING))
+def _tempered_rows(batch: Batch, factor: float) -> Batch:
+    return batch.reweighted(np.full(batch.shape.rows, factor))
 
 
 def _find_loose_rows(batch: Batch, theta: np.ndarray, root: np.ndarray) -> LooseRows:
@@ -145,9 +146,7 @@ def _find_loose_rows(batch: Batch, theta: np.ndarray, root: np.ndarray) -> Loose
     loose = np.flatnonzero(variances > PROVING_BEND)
     variances, scores = variances[loose], scores[loose]
     odds = np.exp(-abs(scores))
-    leverages = (
-        variances * odds / (1 + odds) ** 2
-    )  # Of one case, so that copies rank as weights do.
+    leverages = variances * odds / (1 + odds) ** 2  # Of one case, as in a copy of the row.
     # What the other rows lose if this one comes to the boundary, less what the determinant gains.
     costs = (scores**2 / variances - np.log1p(GREATEST_CURVATURE * variances)) / 2
 

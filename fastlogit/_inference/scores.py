@@ -87,7 +87,7 @@ def rows_are_clusters(data: object) -> bool:
     return (
         isinstance(data, Batch)
         and data.clusters is not None
-        and np.bincount(data.clusters[1]).max() == 1
+        and np.bincount(data.clusters[1]).max(initial=0) == 1
     )
 
 

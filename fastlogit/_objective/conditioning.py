@@ -12,7 +12,8 @@ import numpy as np
 
 from .._data.design import Design
 from .._kernels.linalg import cholesky
-from .batch import Batch, weighted_gram
+from .batch import Batch
+from .sketches import weighted_gram
 from .evaluation import Data
 from .objective import NonFiniteError
 
