@@ -497,8 +497,10 @@ cdef class Solver(Buffers):
         self.progress.observe(&self.point, self.estimate)
         # Iterations past the goal are only polishing, unless a proof has failed there.
         cdef bint is_past_goal = self.estimate <= self.tol * self.point.value
-        # Under a new metric, only separation keeps steps from gaining digits.
-        is_past_goal &= self.stride.has_previous or self.rate < CRAWLING_RATE
+        # Newton's steps gain digits unless they follow a separation, and would do that until
+        # rounding threw the coefficients far out.
+        if self.metric.is_exact or not self.stride.has_previous:
+            is_past_goal &= self.rate < CRAWLING_RATE
         if not self.may_separate or (is_past_goal and not self.schedule.has_doubts()):
             return GO_ON
         if self.progress.suspects_separation(self.estimate, self.loss.entropy()):
