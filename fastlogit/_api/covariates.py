@@ -65,10 +65,18 @@ class NullModel:
 def standardise(covariates: np.ndarray, is_used: np.ndarray, threads: int | None) -> Standardised:
     """From (p, n) covariates as they were given."""
     columns = _within_one(covariates, is_used)
-    if _are_sound(columns, is_used, threads):
+    if are_sound(columns, is_used, threads):
         return Standardised(columns, ())
 
-    everything = np.arange(1 + len(columns))
+    columns, aliased = independent_columns(covariates, is_used, threads)
+    return Standardised(_within_one(columns, is_used), aliased)
+
+
+def independent_columns(
+    covariates: np.ndarray, is_used: np.ndarray, threads: int | None
+) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Columns of the same span that keep their digits in a Gram matrix, and the aliased ones."""
+    everything = np.arange(1 + len(covariates))
     given = _flat(covariates, is_used, threads)
     transform, _ = given.design.choose_transform(True, given.weights)
     given = given.changed(design=given.design.transformed(transform))
@@ -76,19 +84,19 @@ def standardise(covariates: np.ndarray, is_used: np.ndarray, threads: int | None
     basis = sound_basis(given, np.setdiff1d(everything, aliased))
     assert isinstance(basis.data, Batch)
     columns = basis.data.design.dense_columns().T[basis.features[1:]]
-    return Standardised(_within_one(columns, is_used), tuple((aliased - 1).tolist()))
+    return columns, tuple((aliased - 1).tolist())
 
 
 def narrow(
     covariates: np.ndarray, shared: Standardised, is_used: np.ndarray, threads: int | None
 ) -> Standardised:
     """For fewer rows. Most outcomes can go on sharing one copy."""
-    if _are_sound(shared.columns, is_used, threads):
+    if are_sound(shared.columns, is_used, threads):
         return shared
     return standardise(covariates, is_used, threads)
 
 
-def _are_sound(columns: np.ndarray, is_used: np.ndarray, threads: int | None) -> bool:
+def are_sound(columns: np.ndarray, is_used: np.ndarray, threads: int | None) -> bool:
     basis, _ = plain_basis(_flat(columns, is_used, threads), np.arange(1 + len(columns)))
     return basis.least_pivot >= WEAK
 

@@ -68,7 +68,8 @@ def fit_many(
         "groups": groups,
     }
     if isinstance(X, str):
-        X, per_row = read_data(X, per_row, settings), pair_rows(y, {"groups": groups})[0]
+        X = read_data(X, per_row, settings)
+        per_row, _ = pair_rows(y, {"groups": groups})
     stack = read_stack(X, per_row, settings.missing, settings.reference, settings.threads)
     settings.settle_covariance(stack.weighting, clusters is not None)
     return fit_stack(stack, settings, store)

@@ -14,7 +14,7 @@ from .._data.inputs import Inputs, drop_missing, pair_rows, require_some_rows, r
 from .._data.matrices import LARGEST_VALUE, read_design, refuse_values
 from .._data.memory import require_memory
 from .._data.messages import listed, require_choice, warn
-from .._data.outcomes import read_outcomes
+from .._data.outcomes import Outcomes, read_outcomes
 from .._data.targets import read_weights, require_finite, weighting_of
 from .._objective.candidates import CandidateStatus, Test
 from .._results.scan import Scan
@@ -87,20 +87,18 @@ def scan(
         require_absorbing(parsed.absorbed, False)
         if not parsed.has_intercept:
             raise ValueError("A scan's models have an intercept, which its formula cannot remove.")
-        X, y, parsed.responses = y, parsed.outcomes(reading.Columns(y)), []
+        X = y
+        y = parsed.outcomes(reading.Columns(X))
+        parsed.responses = []
     per_row, named = pair_rows(X, {"y": y, "weights": weights, "offset": offset})
     if X is None:
-        shape = np.shape(y)
-        X = np.empty((shape[0 if hasattr(y, "columns") else -1], 0))
+        rows_axis = 0 if hasattr(y, "columns") else -1
+        X = np.empty((np.shape(y)[rows_axis], 0))
     inputs = None if parsed else Inputs(*read_design(X, excluded=named), per_row)
     n = len(X) if inputs is None else inputs.design.n_rows
     outcomes = read_outcomes(per_row.pop("y"), n, reference)
-    offset = per_row.pop("offset")
-    offsets = None if offset is None else as_numbers(offset, "offset").astype(np.float64)
-    if offsets is not None and offsets.shape not in ((), (n,), outcomes.codes.shape):
-        raise ValueError(f"offset must have shape ({n},) or that of y, not {offsets.shape}.")
+    offsets = _read_offsets(per_row.pop("offset"), outcomes.codes.shape)
     if offsets is not None:
-        offsets = np.broadcast_to(offsets, outcomes.codes.shape)
         per_row["offset"] = offsets.T
     if inputs is None:
         assert parsed is not None
@@ -128,8 +126,23 @@ def scan(
         parts = list(_scan_all(scanner, X, candidates, advance))
     if not parts:
         raise ValueError("candidates has no columns. An iterator may have been used up.")
+    return _collect(parts, outcomes, test)
+
+
+def _read_offsets(offset: ArrayLike | None, shape: tuple[int, ...]) -> np.ndarray | None:
+    """(outcomes, n)"""
+    if offset is None:
+        return None
+    offsets = as_numbers(offset, "offset").astype(np.float64)
+    if offsets.shape not in ((), shape[1:], shape):
+        raise ValueError(f"offset must have shape ({shape[1]},) or that of y, not {offsets.shape}.")
+    return np.broadcast_to(offsets, shape)
+
+
+def _collect(parts: list[Found], outcomes: Outcomes, test: str) -> Scan:
     findings = np.concatenate([found for found, _ in parts], axis=1)
-    findings = findings if outcomes.has_axis else findings[0]
+    if not outcomes.has_axis:
+        findings = findings[0]
     has_names = all(own is not None for _, own in parts)
     statuses = np.array([STATUSES.get(status, "") for status in CandidateStatus])
     return Scan(

@@ -2,8 +2,8 @@
 
 Only a loose row, whose score has a variance above 2, can make it concave. It is either near the
 boundary between the classes, where it adds much to the determinant, or left far out where the
-other rows put it. Minima differ in which loose rows are held near the boundary. So the
-starts around a minimum pull one in, or let one go.
+other rows put it. Minima differ in which loose rows are held near the boundary. So the starts
+around a minimum pull one in, or let one go.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._inference.information import Information, submatrix
-from .._objective.batch import Batch
+from .._objective.batch import Batch, weighted_gram
 from .._objective.evaluation import EXACT_HESSIAN, Evaluation
 from .._solvers.control import Control
 from .._solvers.optima import descend
@@ -64,10 +64,21 @@ class FirthLandscape:
 
     def first_starts(self) -> Iterator[np.ndarray | None]:
         yield self.guess
-        if self.max_descents > FEWEST_DESCENTS:  # On few rows, a minimum can differ in all of them.
-            yield np.zeros(self.objective.penalty.shape)  # It has every row on the boundary.
+        has_few_rows = self.max_descents > FEWEST_DESCENTS  # Then minima can differ in all of them.
+        if has_few_rows or self.objective.data.has_offset:
+            yield self._nearest_to_boundary()
+        if has_few_rows:
             for factor in TEMPERINGS:
                 yield from self._tempered(factor)
+
+    def _nearest_to_boundary(self) -> np.ndarray:
+        """Where the information is greatest: the scores cancel the offset, by least squares."""
+        objective = self.objective
+        if not (objective.data.has_offset or objective.fixed.any()):
+            return np.zeros(objective.penalty.shape)
+        objective.n_passes += 1
+        sums = objective.data.reduce(_read_squared_scores, objective.fixed)
+        return -self._solve(sums, sums.gradient.T).T
 
     def _tempered(self, factor: float) -> Iterator[np.ndarray]:
         """A start near the plain likelihood's optimum, which exists even where that does not."""
@@ -134,6 +145,20 @@ class FirthLandscape:
         solved = np.zeros(vectors.shape)
         solved[:, is_free] = information.solve(vectors[:, is_free])
         return solved
+
+
+def _read_squared_scores(batch: Batch, theta: np.ndarray) -> Evaluation:
+    """The gradient and the Hessian of half their weighted sum."""
+    scores = batch.design.apply(theta, offset=batch.offset, threads=batch.threads)[0]
+    if batch.weights is not None:
+        scores *= batch.weights[:, None]
+    return Evaluation(
+        loss=0,
+        divergence=0,
+        movement=0,
+        gradient=batch.design.apply_transposed(scores, batch.threads),
+        hessian=weighted_gram(batch.design, batch.weights, False, batch.threads)[None],
+    )
 
 
 def _tempered_rows(batch: Batch, factor: float) -> Batch:

@@ -1,8 +1,9 @@
 """The outer loop for an objective that is not convex: its starts, and the choice among optima.
 
 No duality gap bounds such an objective, so a descent ends on the solver's estimate, and its `gap`
-is NaN. `converged` means that the lowest point of all the descents is a local minimum, to `tol` by
-that estimate. The search ends at once at a minimum that the objective proves to be the global one.
+is NaN. `converged` means that the lowest point of all the descents is a local minimum, by that
+estimate. The search ends at once at a minimum that the objective proves to be the global one. Of
+minima that tie, the first that was found is kept.
 """
 
 from __future__ import annotations
@@ -21,6 +22,9 @@ from .driver import Run
 SAME_VALUE = 1e-10  # Two minima that differ by less, in proportion, are one or are tied.
 # The metric overstates the curvature, so the estimate understates the distance that is left.
 UNDERSTATEMENT = 10
+# With no proof the objective may be all but flat, and minima must be told apart. So whatever was
+# asked, such a descent goes on until its estimate is at rounding.
+LAST_DIGITS = 1e-14
 
 
 class Landscape(Protocol):
@@ -103,12 +107,19 @@ class _Search:
 
     def try_start(self, start: np.ndarray | None) -> tuple[Solution, list[Iteration]] | None:
         """With its history."""
+        objective = self.landscape.objective
         control = replace(self.control, tol=self.control.tol / UNDERSTATEMENT, history=[])
         if control.callback is not None:
             control.callback = self._call_back
-        solution = descend(self.landscape.objective, start, control)
+        if self.minima or control.polish:
+            control.tol = LAST_DIGITS
+        solution = descend(objective, start, control)
         if solution is None:
             return None
+        is_rough = solution.status == "converged" and control.tol > LAST_DIGITS
+        if is_rough and not self.landscape.is_at_global_minimum():
+            control.tol = LAST_DIGITS
+            solution = descend(objective, solution.theta, control) or solution
         self.is_stopped = solution.status == "stopped"
         if solution.status == "converged":
             self.is_over = self.landscape.is_at_global_minimum()
@@ -118,7 +129,7 @@ class _Search:
         return solution, [*map(self._reported, control.history)]
 
     def consider(self, solution: Solution, history: list[Iteration]) -> None:
-        rounding = max(SAME_VALUE, self.control.tol / UNDERSTATEMENT) * solution.value
+        rounding = SAME_VALUE * solution.value
         is_minimum = solution.status == "converged"
         if is_minimum and all(abs(solution.value - known) > rounding for known in self.minima):
             self.minima.append(solution.value)

@@ -154,6 +154,14 @@ def test_the_profile_of_a_raw_power():
     assert_allclose(2 * rise, stats.chi2.isf(0.05, 1), 1e-4)
 
 
+@pytest.mark.parametrize("size", [-800, 40, 1e4])
+def test_an_offset_that_the_coefficients_can_cancel(size):
+    X, y = skewed(0)
+    model = fastlogit.fit(X, y, offset=size * (1 + X[:, 0]), firth=True)
+    expected = minima(with_intercept(X), y)[0][1]
+    assert_allclose(terms(model) + np.array([size, size, 0]), expected, atol=1e-4)
+
+
 def test_a_fit_that_runs_out_of_iterations_says_so():
     with pytest.warns(fastlogit.ConvergenceWarning):
         model = fastlogit.fit(*skewed(0), firth=True, max_iter=2)

@@ -115,6 +115,18 @@ def test_firth_on_a_few_carriers(seed):
         assert_allclose(ratio, 2 * (minima(A, y, held=0.0, starts=1)[0][0] - least), atol=1e-5)
 
 
+def test_tied_minima_are_chosen_as_fit_chooses():
+    """One case and one control give an objective that is symmetric, and flat or of two minima."""
+    rng, n = np.random.default_rng(0), 60
+    X = rng.normal(size=(n, 2))
+    y = 1 * (rng.logistic(size=n) < X @ [1.5, 1])
+    G = np.zeros((n, 100))
+    for k in (0, 1):
+        G[rng.choice(np.flatnonzero(y == k), 100), np.arange(100)] = 1
+    expected = [fastlogit.fit(np.c_[X, g], y, firth=True).coef[0, -1] for g in G.T]
+    assert_allclose(fastlogit.scan(X, y, G, firth=True).coef, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("error", [scanner.LARGE_ERROR, 0.05])
 def test_the_gap_bounds_the_true_distance(error, monkeypatch):
     """A loose expansion leaves distances that can be measured, and a false gap would show."""
