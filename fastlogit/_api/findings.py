@@ -80,7 +80,7 @@ def make_model(
     inference = _record(problem, objective, solution, options)
     if options.covariance and inference.is_regular and solution.status_in_the_limit == "converged":
         objective.n_passes += 1
-        inference = _with_errors(inference, findings, options)
+        inference = _with_errors(inference, findings, objective, options)
     separating: tuple[str, ...] = ()
     if inference.limits is not None:
         separating = tuple(
@@ -162,20 +162,29 @@ def _record(
     )
 
 
-def _with_errors(inference: Inference, findings: Findings, options: Options) -> Inference:
-    problem, solution = findings.problem, findings.solution
-    theta, free = solution.theta, findings.estimated().T.copy()
-    if solution.separation is not None:
-        theta = solution.separation.optimum
-    elif len(free) > 1:
-        free[-1 if inference.reference is None else inference.reference] = False
+def _estimating(findings: Findings, solved: Objective, reference: int | None) -> Objective:
+    """The rows that are left, with pins on all that is not estimated, and no other penalty."""
+    rows, is_pinned = findings.rows_left(), ~findings.estimated()
+    if findings.solution.separation is None and rows.shape.n_scores > 1:
+        is_pinned[:, -1 if reference is None else reference] = True
+    elif rows is solved.data and solved.penalty.is_plain and findings.solution.separation is None:
+        return solved  # Its proof may have left the Hessian.
+    return Objective(rows, Penalty(np.zeros(is_pinned.shape), None, is_pinned))
+
+
+def _with_errors(
+    inference: Inference, findings: Findings, solved: Objective, options: Options
+) -> Inference:
+    problem, separation = findings.problem, findings.solution.separation
+    theta = findings.solution.theta if separation is None else separation.optimum
+    rows = _estimating(findings, solved, inference.reference)
     sandwich = None
     if options.covariance == "robust":
         sandwich = Sandwich(problem.weighting != "frequencies", problem.class_factors)
     try:
-        found = estimate(findings.rows_left(), theta, free, problem.terms(), sandwich)
+        found = estimate(rows, theta, problem.terms(), sandwich)
     except OneClusterError:
-        if solution.separation is None:
+        if separation is None:
             raise
         return inference._replace(errors="clustered", n_clusters=1)  # It left no more.
     inference = inference._replace(

@@ -307,8 +307,11 @@ cdef class Grouped(Direction):
             account(2.0 * n * (n if metric.is_dense else DIAGONAL_WORK))
         return 0
 
-    cdef void take_newton_step(self, Metric metric, const double *theta) noexcept nogil:
-        """As much of it as gains. A group that would pass through zero stops there."""
+    cdef bint take_newton_step(self, Metric metric, const double *theta) noexcept nogil:
+        """As much of it as gains. A group that would pass through zero stops there.
+
+        Returns whether one did.
+        """
         cdef double length = 1
         cdef double first_zero = 1  # The least length at which a group does so.
         cdef double shrinking  # The rate at which a group's norm falls along the step.
@@ -324,12 +327,15 @@ cdef class Grouped(Direction):
                     first_zero = min(first_zero, self.norms[group] / shrinking)
                     for a in range(self.starts[group], self.starts[group + 1]):
                         self.trial[self.members[a]] = -self.point[self.members[a]]
-            if self.accept(metric, theta) or length < SHORTEST * first_zero:
-                return
+            if self.accept(metric, theta):
+                return first_zero < 1 and first_zero <= length
+            if length < SHORTEST * first_zero:
+                break
             if length / CUT < first_zero < length:
                 length = first_zero
             else:
                 length /= CUT
+        return False
 
     cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
         cdef Py_ssize_t max_rounds = EXACT_ROUNDS if metric.is_exact else ROUGH_ROUNDS
@@ -350,9 +356,13 @@ cdef class Grouped(Direction):
         for _ in range(max_rounds):
             before = self.gain
             self.take_proximal_step(metric, at.point.theta)
-            self.find_pulls()
-            self.find_newton_step(metric)
-            self.take_newton_step(metric, at.point.theta)
+            # Newton's steps go on until the groups that are left have their optimum. A proximal
+            # step before that would bring the others straight back.
+            while True:
+                self.find_pulls()
+                self.find_newton_step(metric)
+                if not (self.take_newton_step(metric, at.point.theta) and metric.is_exact):
+                    break
             if self.gain - before <= small_share * self.gain:
                 break
         self.penalty.centre_classes(self.step)

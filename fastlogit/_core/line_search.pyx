@@ -59,6 +59,13 @@ cdef double between(Probe short, Probe far) noexcept nogil:
     return short.length + width * share
 
 
+cdef bint has_ridge(const Line *line) noexcept nogil:
+    """Whether the far end is higher than its slope explains, which no convex objective can be."""
+    cdef double width = line.far.length - line.short.length
+    cdef double excess = line.far.value - line.short.value - line.far.slope * width
+    return CLEAR_CHANGE * line.noise * line.start.value < excess < INFINITY
+
+
 cdef LineDecision judge(Line *line, double value, double slope) noexcept nogil:
     """Takes in the objective at `line.length`. After RETRY, that is the next one to try.
 
@@ -76,7 +83,10 @@ cdef LineDecision judge(Line *line, double value, double slope) noexcept nogil:
         line.short = probe
     if not line.start.slope < 0 or line.trials > MAX_TRIALS:
         return GIVE_UP
-    line.length = between(line.short, line.far)
+    if has_ridge(line):  # The tangents then say nothing of where the minimum is.
+        line.length = (line.short.length + line.far.length) / 2
+    else:
+        line.length = between(line.short, line.far)
     cdef bint has_closed = not line.short.length < line.length < line.far.length
     if has_closed or line.trials == MAX_TRIALS:  # One last trial, at the end that went down.
         line.length = line.short.length

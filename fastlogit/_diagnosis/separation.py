@@ -40,11 +40,11 @@ def find_separation(
 
     It raises `UndecidedError` if that would take a linear program of over `most_work`.
     """
+    if not data.reduce(count_saturated, theta, level):
+        return None
     search = _Search(data, penalty, theta, level)
     if search.separates_completely():
         return search.outwards
-    if not data.reduce(count_saturated, theta, level):
-        return None
     ties = data.map(unsaturated_ties, theta, level)
     space = null_space(ties, search.free)
     if not space.support.any():

@@ -1,1 +1,1 @@
-"""Statistics beyond the optimum: covariances, and Firth's bias reduction."""
+"""Covariances: one bread and one sandwich, for every model."""

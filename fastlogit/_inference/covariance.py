@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.penalty import Penalty
 from .._data.design import Design
 from .._data.memory import require_memory
 from .._data.targets import all_shares
@@ -75,11 +74,12 @@ def _eliminates(data: Data, is_robust: bool) -> bool:
 
 
 def estimate(
-    data: Data, theta: np.ndarray, free: np.ndarray, terms: np.ndarray, sandwich: Sandwich | None
+    rows: Objective, theta: np.ndarray, terms: np.ndarray, sandwich: Sandwich | None
 ) -> Estimate:
-    """`free` marks the estimated coefficients, as (classes, features). `terms` are features."""
+    """The penalty of `rows` only pins what is not estimated. `terms` are features."""
+    data, free = rows.data, rows.penalty.is_movable().T.copy()
     if _eliminates(data, sandwich is not None):
-        return _by_elimination(data, theta, free[0], terms, sandwich)
+        return _by_elimination(rows, theta, terms, sandwich)
     is_fused = data.family.is_logit  # Its meat then shares the Hessian's read.
     sums = data.reduce(_read, theta, sandwich if is_fused else None, rows_are_clusters(data))
     meat, n_clusters = None, None
@@ -106,16 +106,15 @@ def estimate(
 
 
 def _by_elimination(
-    data: Data, theta: np.ndarray, is_free: np.ndarray, terms: np.ndarray, sandwich: Sandwich | None
+    rows: Objective, theta: np.ndarray, terms: np.ndarray, sandwich: Sandwich | None
 ) -> Estimate:
-    shape, is_estimated = data.shape, is_free[terms]
+    shape, is_estimated = rows.shape, rows.penalty.is_movable()[terms, 0]
     estimated, thresholds = terms[is_estimated], slice(1 + shape.columns, None)
     require_memory(
         16.0 * len(estimated) * (shape.n_features + (shape.rows if sandwich else 0)),
         f"The covariance of {len(estimated):,} terms beside {shape.n_features:,} coefficients",
         "Absorb the largest of the other categorical columns too, or use fewer columns.",
     )
-    rows = Objective(data, Penalty(np.zeros(theta.shape), None, ~is_free[:, None]))
     hessian, n_clusters = rows.eliminated(theta), None
     if not hessian.determines(estimated):
         return Estimate(None)
@@ -129,7 +128,7 @@ def _by_elimination(
             columns[:, place] = hessian.solve_exactly(rows, theta, unit, forcing)[:, 0]
     inner = columns[estimated]
     if sandwich:
-        inner, n_clusters = meat_through(data, sandwich, _influences, theta, columns)
+        inner, n_clusters = meat_through(rows.data, sandwich, _influences, theta, columns)
     covariance, crossed = (
         np.zeros((len(terms), len(terms))),
         np.zeros((len(terms), shape.thresholds)),
