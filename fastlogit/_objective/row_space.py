@@ -10,25 +10,25 @@ from .._kernels.predict import Output
 from .batch import Batch
 from .sketches import weighted_gram
 
+ALIKE_RATIO = 30  # Products are reused while no column's weight has changed by more than this.
+LEAST_TAIL = 1e-150  # Of the probabilities. The product of two such does not underflow.
+
 
 class RowSpace:
     weights: np.ndarray | None = None
 
     def __init__(self, batch: Batch) -> None:
-        self.batch, design = batch, batch.design
+        self.batch = batch
+        design = batch.design
         # As the columns of a design, the rows can use the Gram kernel.
         self.parts = [Design(1 + design.n_dense, (design.dense_columns().T,))]
         if design.sparse is not None:
-            self.parts.append(
-                Design(design.sparse.columns, (), Sparse.of(design.sparse.to_csr().T.tocsr()))
-            )
+            transposed = Sparse.of(design.sparse.to_csr().T.tocsr())
+            self.parts.append(Design(design.sparse.columns, (), transposed))
 
     def inner_products(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Σ weights[j] x[j] x'[j] for each two rows, and the weights: the last, if alike."""
-        if (
-            self.weights is None
-            or not ((weights <= 30 * self.weights) & (self.weights <= 30 * weights)).all()
-        ):
+        if self.weights is None or not _are_alike(weights, self.weights):
             own = np.split(weights, [self.parts[0].n_rows])
             total = sum(
                 weighted_gram(part, some, False, self.batch.threads)
@@ -42,9 +42,10 @@ class RowSpace:
         """(rows, scores, classes - 1): each row's Cholesky factor of weight · (diag p - p pᵀ)."""
         batch = self.batch
         p = batch.design.apply(theta, Output.PROBABILITIES, batch.offset, batch.threads)[0]
-        tails = np.maximum(p[:, ::-1].cumsum(axis=1)[:, ::-1], 1e-150)
+        tails = np.maximum(p[:, ::-1].cumsum(axis=1)[:, ::-1], LEAST_TAIL)
         scales = np.sqrt(p[:, :-1] / (tails[:, :-1] * tails[:, 1:]))
-        scales *= 1 if batch.weights is None else np.sqrt(batch.weights)[:, None]
+        if batch.weights is not None:
+            scales *= np.sqrt(batch.weights)[:, None]
         roots = np.tril(-p[:, :, None] * scales[:, None, :], -1)
         np.einsum("ikk->ik", roots[:, :-1])[:] = tails[:, 1:] * scales
         return roots[:, -batch.n_scores :]
@@ -54,3 +55,7 @@ class RowSpace:
 
     def combination(self, factors: np.ndarray) -> np.ndarray:
         return self.batch.design.apply_transposed(factors, self.batch.threads)
+
+
+def _are_alike(new: np.ndarray, old: np.ndarray) -> bool:
+    return bool(((new <= ALIKE_RATIO * old) & (old <= ALIKE_RATIO * new)).all())

@@ -14,6 +14,11 @@ from .._objective.objective import Objective
 from .._objective.sketches import weighted_gram
 from .control import Control, Solve
 
+COLUMNS_PER_ROW = 2  # With fewer, the problem in the rows is not much smaller.
+TIGHTENING = 1000  # It is solved to `tol` over this, so that its answer can be proved as it is.
+MAX_ITER = 500  # For that problem.
+PASSES = 2  # Over X: one for XXᵀ, and one to combine the rows.
+
 
 def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.ndarray | None:
     """With XXᵀ = UᵀU, the n columns of Uᵀ pose the same problem. None where that does not pay.
@@ -21,14 +26,9 @@ def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.nda
     Forming XXᵀ loses digits, so the answer is only a start, which is usually within `tol`.
     """
     data, penalty, shape = objective.data, objective.penalty, objective.shape
+    if not isinstance(data, Batch) or not _suits_row_space(objective, data):
+        return None
     n = shape.rows
-    if not (isinstance(data, Batch) and 2 * n <= shape.dense == shape.columns and penalty.is_ridge):
-        return None
-    cost = shape.dense * shape.but(dense=n).gram_time(False) + cholesky_time(n)
-    is_even = penalty.pinned is None or (penalty.pinned[1:] == penalty.pinned[-1]).all()
-    budget = tuning.ROW_SPACE_BUDGET * shape.iteration_time(False)
-    if not is_even or len(data.design.panels) > 1 or cost > budget:
-        return None
 
     (rows,) = data.design.panels
     if data.design.centre is not None:
@@ -39,19 +39,31 @@ def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.nda
         return None
     cholesky(factor, dropping=True)
     inverses = factor.diagonal()
-    upper = np.triu(factor, 1) + np.diag(
-        np.divide(1, inverses, where=inverses > 0, out=np.zeros(n))
-    )
+    diagonal = np.divide(1, inverses, where=inverses > 0, out=np.zeros(n))
+    upper = np.triu(factor, 1) + np.diag(diagonal)
 
     reduced = data.changed(design=Design(n, (upper.T,)), is_moderate=False)
     pinned = None if penalty.pinned is None else penalty.pinned[: 1 + n]
     smaller = Objective(reduced, Penalty(penalty.l2[: 1 + n], None, pinned))
-    theta = solve(smaller, None, Control(tol / 1000, 500, rough=True)).theta
+    theta = solve(smaller, None, Control(tol / TIGHTENING, MAX_ITER, rough=True)).theta
 
     # The combination a has the same scores: XXᵀa = Uᵀβ.
     slopes = np.vstack([np.zeros(shape.n_scores), theta[1:]])
     combination = reduced.design.apply(slopes)[0].T.copy()
     cholesky_solve(factor, combination)
     slopes[1:] = combination.T
-    objective.n_passes += 2
+    objective.n_passes += PASSES
     return penalty.project(np.vstack([theta[0], transposed.apply(slopes, threads=data.threads)[0]]))
+
+
+def _suits_row_space(objective: Objective, data: Batch) -> bool:
+    penalty, shape = objective.penalty, objective.shape
+    is_dense = shape.dense == shape.columns
+    is_wide = shape.columns >= COLUMNS_PER_ROW * shape.rows
+    if not (is_dense and is_wide and penalty.is_ridge) or len(data.design.panels) > 1:
+        return False
+    are_pinned_alike = penalty.pinned is None or (penalty.pinned[1:] == penalty.pinned[-1]).all()
+    column_time = shape.but(dense=shape.rows).gram_time(use_float32=False)
+    cost = shape.dense * column_time + cholesky_time(shape.rows)
+    budget = tuning.ROW_SPACE_BUDGET * shape.iteration_time(use_float32=False)
+    return bool(are_pinned_alike) and cost <= budget

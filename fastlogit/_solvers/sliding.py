@@ -12,10 +12,13 @@ from .._objective.costs import cholesky_time
 from .._objective.objective import Objective, WarmStart
 from .plans import sketches_in_float32
 
+FACTORINGS = 2  # A sliding factor and its updates are priced as so many factorisations.
+
 
 def note_passes(objective: Objective, warm: WarmStart) -> None:
     """After a point of the path. The passes that a factor would have saved pay for the next."""
-    saved = (objective.n_passes - tuning.SLIDING_PASSES) * objective.shape.iteration_time(False)
+    saved_passes = objective.n_passes - tuning.SLIDING_PASSES
+    saved = saved_passes * objective.shape.iteration_time(use_float32=False)
     warm.sliding_budget = max(warm.sliding_budget, tuning.SLIDING_POINTS * saved)
 
 
@@ -29,12 +32,13 @@ def slide(
     if warm.sliding is None:
         use_float32 = sketches_in_float32(objective)
         cost = shape.rows * shape.pairs * shape.gram_time(use_float32)
-        cost += 2 * cholesky_time(shape.n_params)
+        cost += FACTORINGS * cholesky_time(shape.n_params)
         products = shape.rows * (shape.dense + shape.entries) * shape.n_scores
-        if cost > warm.sliding_budget or shape.n_params**2 > tuning.SLIDING_SIZE * products:
+        is_too_large = shape.n_params**2 > tuning.SLIDING_SIZE * products
+        if cost > warm.sliding_budget or is_too_large:
             return None
         objective.n_passes += 1
         pairs = objective.data.reduce(Batch.hessian, theta, use_float32)
         warm.sliding = Sliding(Dense(penalty).load(pairs)), curvature
-    metric, then = warm.sliding
-    return metric.serve(penalty, curvature / then)
+    metric, curvature_at_build = warm.sliding
+    return metric.serve(penalty, curvature / curvature_at_build)

@@ -18,6 +18,7 @@ from .driver import Run
 Key = TypeVar("Key")
 MOST_SCORES = 256  # For each row, in a shared read of a dense X.
 FLOAT32_RANGE = 1e-8, 1e10  # Of the largest value in a sparse X.
+DIAGONAL_SUMS = 2  # Beside the gradient: Σ curvature · x, and Σ curvature · x².
 
 
 class SharedRead(Protocol):
@@ -36,7 +37,8 @@ class DenseRead:
     """Any design and any classes, with threads over the rows."""
 
     def __init__(self, n_scores: int, threads: int | None) -> None:
-        self.room, self.threads = max(MOST_SCORES // n_scores, 1), threads
+        self.room = max(MOST_SCORES // n_scores, 1)
+        self.threads = threads
 
     def size(self, use_float32: bool) -> int:
         return self.room
@@ -60,10 +62,10 @@ class SparseColumns:
         matrix = design.canonical().to_csr()
         largest = max(matrix.data.max(), -matrix.data.min())
         self.suits_float32 = FLOAT32_RANGE[0] < largest < FLOAT32_RANGE[1]
-        if self.suits_float32 and np.array_equal(
-            narrow := matrix.data.astype(np.float32), matrix.data
-        ):
-            matrix.data = narrow
+        if self.suits_float32:
+            narrow = matrix.data.astype(np.float32)
+            if np.array_equal(narrow, matrix.data):
+                matrix.data = narrow
         self.storages = bundle_storage(matrix), bundle_storage(matrix.T.tocsr())
 
 
@@ -82,19 +84,27 @@ class BundledRead:
         planned, metric = run.objective.planned, run.solver.metric
         if planned is not None and planned.sketch is not None:
             return planned.sketch.structure == Structure.DIAGONAL
-        return not (metric is not None and metric.is_exact)
+        return metric is None or not metric.is_exact
 
     def answer(self, runs: list[Run], use_float32: bool) -> None:
         thetas, sums = [], []
         for run in runs:
             theta, gradient = run.solver.pending()
-            extra = 0 if run.objective.planned is None else 2
+            extra = 0 if run.objective.planned is None else DIAGONAL_SUMS
             thetas.append(theta)
             sums.append([gradient, *np.empty((extra, *theta.shape))])
         losses = self.bundle.read([run.objective.data for run in runs], thetas, sums, use_float32)
         for run, theta, own, loss in zip(runs, thetas, sums, losses, strict=True):
             if (planned := run.objective.planned) is not None:
-                found = Evaluation(loss, 0, 0, own[0].copy(), *own[1:])
+                gradient, first, diagonal = own
+                found = Evaluation(
+                    loss,
+                    divergence=0,
+                    movement=0,
+                    gradient=gradient.copy(),
+                    first=first,
+                    diagonal=diagonal,
+                )
                 run.objective.planned_read = PlannedRead(theta.copy(), planned, found)
                 run.objective.plan(None)
             run.solver.supply(loss)
@@ -111,8 +121,7 @@ def finish_together(
         while moving:
             key, run = moving.pop()
             try:
-                while (solution := run.finish(evaluates=False)) is None and not read.serves(run):
-                    run.solver.evaluate()
+                solution = _advance(run, read)
             except NonFiniteError:
                 solution = None
             else:
@@ -121,8 +130,19 @@ def finish_together(
                     continue
             yield key, run, solution
             moving += islice(queue, 1)
+        # The precision whose read would be fullest goes next.
         use_float32 = max(waiting, key=lambda kind: len(waiting[kind]) / read.size(kind))
         size = read.size(use_float32)
-        moving, waiting[use_float32] = waiting[use_float32][:size], waiting[use_float32][size:]
+        moving = waiting[use_float32][:size]
+        del waiting[use_float32][:size]
         if moving:
             read.answer([run for _, run in moving], use_float32)
+
+
+def _advance(run: Run, read: SharedRead) -> Solution | None:
+    """To the run's end, or with None to an evaluation that the shared read can give."""
+    while True:
+        solution = run.finish(evaluates=False)
+        if solution is not None or read.serves(run):
+            return solution
+        run.solver.evaluate()
