@@ -38,9 +38,11 @@ def many_labels(rng: np.random.Generator, rows: int, count: int) -> Callable[[],
 
 
 JOBS = [
-    (scan, 20_000, 20_000), (scan, 20_000, 200_000), (scan, 200_000, 20_000),
+    (scan, 20_000, 20_000),
+    (scan, 20_000, 200_000),
+    (scan, 200_000, 20_000),
     (many_labels, 20_000, 5000),
-]  # fmt: skip
+]
 
 
 def measure(job: Callable[..., Callable[[], object]], rows: int, count: int) -> str:

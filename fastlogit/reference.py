@@ -198,13 +198,13 @@ def gradient_descent(
 
     It stops when no entry of the gradient exceeds `tol` times the objective.
     """
-    problem = _Problem(X, y, l2, weights, offset, intercept)
+    problem = _Problem(X, y, l2=l2, weights=weights, offset=offset, intercept=intercept)
     theta, rate = np.zeros(problem.free.shape), 1.0 / len(problem.y)
     for _ in range(max_iter):
         value, gradient = problem.value_and_gradient(theta)
         if np.abs(gradient).max() <= tol * value:
             break
-        rate = problem.backtrack(theta, value, gradient, gradient, 1.5 * rate)
+        rate = problem.backtrack(theta, value, gradient, step=gradient, rate=1.5 * rate)
         theta -= rate * gradient
     return problem.in_original_units(theta)
 
@@ -224,13 +224,13 @@ def newton(
 
     It stops after a step whose decrement is at most `tol` times the objective.
     """
-    problem = _Problem(X, y, l2, weights, offset, intercept)
+    problem = _Problem(X, y, l2=l2, weights=weights, offset=offset, intercept=intercept)
     theta, free = np.zeros(problem.free.shape), problem.free
     for _ in range(max_iter):
         value, gradient = problem.value_and_gradient(theta)
         step = np.zeros_like(theta)
         step[free] = np.linalg.solve(problem.free_hessian(theta), gradient[free])
-        theta -= problem.backtrack(theta, value, gradient, step, 1.0) * step
+        theta -= problem.backtrack(theta, value, gradient, step=step, rate=1.0) * step
         if np.vdot(gradient, step) <= tol * value:
             break
     return problem.in_original_units(theta)

@@ -50,7 +50,9 @@ def race(workload: str, seed: int, limit: float, survey: bool) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "problem.pickle")
         file.write_bytes(pickle.dumps(problem))
-        ours = _time_to_reach(best * (1 + promised), "fastlogit", [0.0], file, limit)
+        ours = _time_to_reach(
+            best * (1 + promised), entrant="fastlogit", tolerances=[0.0], file=file, limit=limit
+        )
         fastest = None
         peers = dict.fromkeys(rivals(problem), 1.0)
         if not survey:
@@ -59,11 +61,22 @@ def race(workload: str, seed: int, limit: float, survey: bool) -> Outcome:
             } or peers
         for name, needed in peers.items():
             tolerances = [tol for tol in TOLERANCES if tol <= 4 * needed]
-            timing = _time_to_reach(best * (1 + ACCURACY), name, tolerances, file, limit)
+            timing = _time_to_reach(
+                best * (1 + ACCURACY), entrant=name, tolerances=tolerances, file=file, limit=limit
+            )
             if timing and (fastest is None or timing.seconds < fastest.seconds):
                 fastest = timing
                 limit = min(limit, max(1.5 * timing.seconds, 0.5))  # Slower ones cannot win.
-    return Outcome(workload, problem.X.shape, problem.n_classes, ours, fastest, *_floor(problem))
+    passes, floor = _floor(problem)
+    return Outcome(
+        workload,
+        shape=problem.X.shape,
+        n_classes=problem.n_classes,
+        ours=ours,
+        peer=fastest,
+        passes=passes,
+        floor=floor,
+    )
 
 
 def _floor(problem: Problem) -> tuple[int, float]:

@@ -103,7 +103,9 @@ def tall_raw(rng: Generator) -> Problem:
 
 
 def _embeddings(rng: Generator, n: int, p: int) -> Any:
-    X = correlated(rng, n, p, 1.0, np.float32) + rng.standard_normal(p, dtype=np.float32)
+    X = correlated(rng, n, p, decay=1.0, dtype=np.float32) + rng.standard_normal(
+        p, dtype=np.float32
+    )
     return X / np.linalg.norm(X, axis=1, keepdims=True)
 
 
@@ -183,8 +185,21 @@ def digits(_: Generator) -> Problem:
 WORKLOADS: dict[str, Callable[[Generator], Problem]] = {
     make.__name__: make
     for make in (
-        small, medium, tall, tall_easy_f32, tall_raw, embeddings, embeddings_20_classes,
-        tall_7_classes, one_hot, text, text_10_classes, text_l1, wide_l1, tall_elastic_net,
-        flights, digits,
+        small,
+        medium,
+        tall,
+        tall_easy_f32,
+        tall_raw,
+        embeddings,
+        embeddings_20_classes,
+        tall_7_classes,
+        one_hot,
+        text,
+        text_10_classes,
+        text_l1,
+        wide_l1,
+        tall_elastic_net,
+        flights,
+        digits,
     )
-}  # fmt: skip
+}

@@ -15,7 +15,9 @@ BEYOND_CACHE = Case(400_000, 50)
 ON_ONE_CORE = {
     "nll": partial(calls.kernel, "nll", Case(60_000, 8)),
     "gradient": partial(gradient, Case(20_000, 50)),
-    "gradient-float32-F": partial(gradient, Case(40_000, 50, 2, "float32", "F")),
+    "gradient-float32-F": partial(
+        gradient, Case(40_000, 50, classes=2, dtype="float32", order="F")
+    ),
     "gradient-softmax": partial(gradient, Case(8_000, 50, 10)),
     "gradient-sparse": partial(calls.sparse_gradient, Case(8_000, 200)),
     "hessian": partial(calls.kernel, "hessian", Case(8_000, 50)),
@@ -58,9 +60,22 @@ ON_ALL_CORES = {
 CASES = ON_ONE_CORE | ON_ALL_CORES
 # Cases of several milliseconds take only a share of the rounds.
 LONG = {
-    "fit-text", "fit-text-l1", "fit-table", "fit-absorbed", "study", "path-wide", "cv", "ordinal",
-    "conditional", "scan", "stream", "dask", "estimator-cv", "to-sql", *ON_ALL_CORES,
-}  # fmt: skip
+    "fit-text",
+    "fit-text-l1",
+    "fit-table",
+    "fit-absorbed",
+    "study",
+    "path-wide",
+    "cv",
+    "ordinal",
+    "conditional",
+    "scan",
+    "stream",
+    "dask",
+    "estimator-cv",
+    "to-sql",
+    *ON_ALL_CORES,
+}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -16,6 +16,7 @@ from .._kernels.linalg import all_finite, unfold_pairs
 from .._kernels.plain import read_plain
 from .._objective.batch import Batch
 from .._objective.evaluation import EXACT_HESSIAN, GRADIENT, Evaluation, Request
+from .._objective.logit import BINARY, Softmax
 
 FEW_PARAMETERS = 1000
 LOSS = Request(gradient=False)
@@ -41,7 +42,9 @@ def nll(
     weights : (n,)
     offset : (n,) for two classes, or (n, K)
     """
-    return _evaluate(X, y, coef, intercept, weights, offset, LOSS).loss
+    return _evaluate(
+        X, y, coef=coef, intercept=intercept, weights=weights, offset=offset, request=LOSS
+    ).loss
 
 
 def nll_and_gradient(
@@ -54,7 +57,9 @@ def nll_and_gradient(
     offset: ArrayLike | None = None,
 ) -> tuple[float, np.ndarray, Any]:
     """`nll`, and its gradients in the shapes of `coef` and `intercept`, from one read of X."""
-    sums = _evaluate(X, y, coef, intercept, weights, offset, GRADIENT)
+    sums = _evaluate(
+        X, y, coef=coef, intercept=intercept, weights=weights, offset=offset, request=GRADIENT
+    )
     shape, by_class = np.asarray(intercept).shape, sums.gradient[0]
     for_intercept = by_class if math.prod(shape) == len(by_class) else by_class.sum(keepdims=True)
     for_coef = np.ascontiguousarray(sums.gradient[1:].T).reshape(np.shape(coef))
@@ -71,7 +76,9 @@ def hessian(
     offset: ArrayLike | None = None,
 ) -> np.ndarray:
     """The Hessian of `nll`, class by class, each with its intercept first."""
-    sums = _evaluate(X, y, coef, intercept, weights, offset, EXACT_HESSIAN)
+    sums = _evaluate(
+        X, y, coef=coef, intercept=intercept, weights=weights, offset=offset, request=EXACT_HESSIAN
+    )
     return unfold_pairs(sums.hessian, sums.gradient.shape[1])
 
 
@@ -97,7 +104,8 @@ def _evaluate(
     theta = schema.to_theta(coef.reshape(n_scores, p), intercept)
     labels = read_indices(y, n, max(n_scores, 2))
     weights, offset = read_weights(weights, n), read_offset(offset, n, n_scores)
-    batch = Batch(design, theta[0], labels, None, weights, offset, n_scores=n_scores)
+    family = BINARY if n_scores == 1 else Softmax(n_scores)
+    batch = Batch(design, theta[0], labels, weights=weights, offset=offset, family=family)
     if request.sketch:
         require_memory(batch.shape.hessian_bytes(), "The Hessian", "Use fewer columns or classes.")
 
@@ -127,8 +135,10 @@ def _evaluate_few(X: Any, y: Any, coef: Any, intercept: Any, request: Request) -
         pairs = np.empty((n_scores * (n_scores + 1) // 2, size, size))
     use_float32, gradient = X.itemsize == 4 and rows.design.suits_float32(), np.zeros(theta.shape)
     wanted = gradient if request.gradient else None
-    scalars = rows.read(None, use_float32, theta, None, 0, wanted, None, None, None, pairs)
-    sums = Evaluation(*scalars, gradient, None, None, pairs)
+    scalars = rows.read(
+        threads=None, use_float32=use_float32, theta=theta, limit=0, gradient=wanted, hessian=pairs
+    )
+    sums = Evaluation(*scalars, gradient=gradient, hessian=pairs)
     return sums if _is_finite(sums) else None
 
 

@@ -63,10 +63,12 @@ def missing_rows(values: Any) -> np.ndarray:
     if is_series(values) or is_table(values):
         from .series import columns_of, factorise, has_codes, to_array
 
-        cells = np.column_stack([
-            factorise(column).codes < 0 if has_codes(column) else find_missing(to_array(column))
-            for column in columns_of(values)
-        ])  # fmt: skip
+        cells = np.column_stack(
+            [
+                factorise(column).codes < 0 if has_codes(column) else find_missing(to_array(column))
+                for column in columns_of(values)
+            ]
+        )
     else:
         cells = find_missing(values if is_masked(values) else as_array(values))
     return np.asarray(cells.any(axis=tuple(range(1, cells.ndim))))

@@ -252,7 +252,7 @@ class Design(Storage):
             0.15 * self.n_dense * (1 + n_scores / 8) + (2 + self.entries_per_row / 2) * n_scores
         )
         finite = map_reduce(
-            lambda rows: predict(self, *rows, theta, offset, output, out),
+            lambda rows: predict(self, *rows, theta=theta, offset=offset, kind=output, out=out),
             shard_rows(n, n * row_time, self.n_dense * n_scores),
             threads,
             operator.and_,
@@ -268,7 +268,11 @@ class Design(Storage):
             return total
 
         time = self.n_rows * pass_time(
-            self.n_dense, self.row_bytes, self.entries_per_row, shape[1], False
+            dense=self.n_dense,
+            row_bytes=self.row_bytes,
+            entries=self.entries_per_row,
+            n_scores=shape[1],
+            use_float32=False,
         )
         return map_reduce(read_shard, shard_rows(self.n_rows, time, shape[0] * shape[1]), threads)
 

@@ -45,7 +45,13 @@ def read_inputs(
         for name in categorical:
             column_names(X, "absorb", name)
         named = tuple(name for name in named if name not in categorical)
-    inputs = Inputs(*read_design(X, None, "error", named, lenient, categorical), per_row, named)
+    inputs = Inputs(
+        *read_design(
+            X, known=None, unseen="error", excluded=named, lenient=lenient, categorical=categorical
+        ),
+        per_row,
+        named,
+    )
     return drop_missing(inputs) if missing == "drop" else inputs
 
 
@@ -132,7 +138,9 @@ def drop_missing(inputs: Inputs) -> Inputs:
     kept = np.flatnonzero(~lacking)
     by_row = {name: rows_of(values, kept) for name, values in by_row.items()}
     design, schema = without_unused_levels(design.take(kept), schema)
-    return Inputs(design, schema, inputs.per_row | by_row, inputs.named, ~lacking)
+    return Inputs(
+        design, schema, per_row=inputs.per_row | by_row, named=inputs.named, is_kept=~lacking
+    )
 
 
 def rows_missing_from(values: Any) -> np.ndarray:

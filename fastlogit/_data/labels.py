@@ -33,11 +33,11 @@ def encode(values: Any, name: str, n_rows: int) -> Labels:
         distinct = _plain(np.fromiter((factor.values[code] for code in used), object), name)
         order = np.argsort(distinct)
         return Labels(
-            distinct[order],
-            order.argsort().astype(np.int32).take(codes),
-            counts[order],
-            factor.values if factor.kind == "ordered" else (),
-            factor.kind != "text",
+            distinct=distinct[order],
+            codes=order.argsort().astype(np.int32).take(codes),
+            counts=counts[order],
+            order=factor.values if factor.kind == "ordered" else (),
+            is_categorical=factor.kind != "text",
         )
 
     array = as_column(values, name, n_rows)

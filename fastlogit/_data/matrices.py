@@ -33,7 +33,14 @@ def read_design(
     if type(X) is not np.ndarray and is_table(X):
         from .tables import read_table
 
-        return read_table(X, known, unseen, excluded, lenient, categorical)
+        return read_table(
+            X,
+            known=known,
+            unseen=unseen,
+            excluded=excluded,
+            lenient=lenient,
+            categorical=categorical,
+        )
     design = _read_sparse(X) if is_sparse(X) else _read_dense(X)
     if known is None:
         return design.canonical(), Schema(design.n_columns)

@@ -144,7 +144,16 @@ def one_against_rest(
     from scipy.sparse import csr_array
 
     n, models = design.n_rows, np.arange(n_classes)
-    stack = Stack(design, schema, np.arange(2), None, None, weights, None, weighting)
+    stack = Stack(
+        design,
+        schema,
+        classes=np.arange(2),
+        labels=None,
+        shares=None,
+        weights=weights,
+        offset=None,
+        weighting=weighting,
+    )
     stack.indicators = Indicators(
         csr_array((np.ones(n, bool), (labels, np.arange(n))), (n_classes, n))
     )
@@ -201,7 +210,14 @@ def _read_flat(
         offset_count, offset = _flatten(offset, "offset", n, (n_scores,) * (n_scores > 1))
     offset = read_offset(quarantined(offset), n * (offset_count or 1), n_scores)
     stack = Stack(
-        design, schema, classes, labels, shares, weights, offset, weighting_of(name, weights)
+        design,
+        schema,
+        classes=classes,
+        labels=labels,
+        shares=shares,
+        weights=weights,
+        offset=offset,
+        weighting=weighting_of(name, weights),
     )
     stack.indicators, stack.label_names = indicators, label_names
     if (clusters := per_row["clusters"]) is not None:

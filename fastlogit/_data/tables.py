@@ -141,7 +141,13 @@ def encode_levels(factors: dict[int, Factor], schema: Schema, rows: int, unseen:
             lost = np.flatnonzero(line == total)
             strangers = [values[code] for code in np.unique(factor.codes[lost]).tolist()]
             _require_same_family(strangers, column, schema)
-            report_unseen(values[factor.codes[lost[0]]], lost[0], column, schema, unseen)
+            report_unseen(
+                values[factor.codes[lost[0]]],
+                row=lost[0],
+                column=column,
+                schema=schema,
+                unseen=unseen,
+            )
     return Sparse(None, np.ascontiguousarray(codes.T), None, total + (unseen != "error"))
 
 

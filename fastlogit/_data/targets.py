@@ -134,7 +134,15 @@ def read_target(
         refuse_identifiers(counts, n_models)
     if weights is not None:
         counts = class_totals(labels, None, weights, len(classes))
-    return Target(classes, labels, None, weights, counts, order, is_categorical)
+    return Target(
+        classes=classes,
+        labels=labels,
+        shares=None,
+        weights=weights,
+        class_weights=counts,
+        order=order,
+        is_categorical=is_categorical,
+    )
 
 
 def _as_fractions(classes: np.ndarray) -> np.ndarray | None:
@@ -162,7 +170,14 @@ def refuse_identifiers(class_rows: np.ndarray, n_models: int = 1) -> None:
 def _from_shares(classes: np.ndarray, shares: np.ndarray, weights: np.ndarray | None) -> Target:
     shares = np.ascontiguousarray(shares[:, -1:] if len(classes) == 2 else shares)
     totals = class_totals(None, shares, weights, len(classes))
-    return Target(classes, None, shares, weights, totals, is_categorical=True)
+    return Target(
+        classes,
+        labels=None,
+        shares=shares,
+        weights=weights,
+        class_weights=totals,
+        is_categorical=True,
+    )
 
 
 def all_shares(shares: np.ndarray) -> np.ndarray:

@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 
 SERIES_TYPES = {
-    "pandas.Series", "pandas.Index", "pandas.ExtensionArray", "polars.Series", "narwhals.Series",
-    "pyarrow.Array", "pyarrow.ChunkedArray",
-}  # fmt: skip
+    "pandas.Series",
+    "pandas.Index",
+    "pandas.ExtensionArray",
+    "polars.Series",
+    "narwhals.Series",
+    "pyarrow.Array",
+    "pyarrow.ChunkedArray",
+}
 
 
 def is_sparse(values: Any) -> bool:

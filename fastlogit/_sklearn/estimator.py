@@ -106,17 +106,17 @@ class LogisticRegression(Predictions, _logistic.LogisticRegression):
 
         def describe(coef: np.ndarray, intercept: np.ndarray) -> dict[str, Any]:
             model = Model(
-                coef,
-                intercept,
-                classes,
-                "stopped",
-                math.nan,
-                math.nan,
-                0,
-                (),
-                (),
-                (),
-                problem.schema,
+                coef=coef,
+                intercept=intercept,
+                classes=classes,
+                status="stopped",
+                objective=math.nan,
+                gap=math.nan,
+                n_passes=0,
+                history=(),
+                aliased=(),
+                separating=(),
+                _schema=problem.schema,
             )
             return {"model_": model, "classes_": classes, "coef_": coef, "intercept_": intercept}
 
@@ -145,9 +145,13 @@ class LogisticRegression(Predictions, _logistic.LogisticRegression):
         (weights, class_weight), problem = self._ovr_weights(training), training.problem
         weighting = problem.weighting if self.class_weight in (None, "balanced") else "fractions"
         stack = one_against_rest(
-            training.inputs.design, problem.schema, training.rows.labels, len(problem.classes),
-            weights, weighting,
-        )  # fmt: skip
+            design=training.inputs.design,
+            schema=problem.schema,
+            labels=training.rows.labels,
+            n_classes=len(problem.classes),
+            weights=weights,
+            weighting=weighting,
+        )
         models = fit_stack(stack, options.but(class_weight=class_weight))
         if (models.status == "invalid").any():
             training.rows.refuse(problem.schema)
@@ -188,7 +192,11 @@ class LogisticRegression(Predictions, _logistic.LogisticRegression):
         if self.tol is not None and self.tol < default_tolerance(problem):
             options.tol = self.tol
         return Training(
-            inputs, problem, options, rows, _in_dtype(problem.classes, inputs.per_row["y"])
+            inputs,
+            problem,
+            options,
+            rows=rows,
+            classes=_in_dtype(problem.classes, inputs.per_row["y"]),
         )
 
     def _penalty(self) -> tuple[float, float]:
@@ -245,7 +253,13 @@ class LogisticRegression(Predictions, _logistic.LogisticRegression):
         coef, intercept = terms[:, :-1].copy(), terms[:, -1].copy()
         model: Any = replace(like, coef=coef, intercept=intercept, objective=math.nan, gap=math.nan)
         if self._is_ovr(training):
-            model = Models.blank(len(terms), like._schema, like.classes, like._inference, None)
+            model = Models.blank(
+                len(terms),
+                schema=like._schema,
+                classes=like.classes,
+                method=like._inference,
+                groups=None,
+            )
             model.coef[:, 0], model.intercept[:, 0], model.status[:] = coef, intercept, like.status
         return self._adopt(model, training.classes)
 

@@ -78,7 +78,16 @@ class LogisticRegressionCV(LogisticRegression, _logistic.LogisticRegressionCV):
         paths, guides = None, {}
         with progress_bar(options.progress, "fit", scores.size) as advance:
             for r, ratio in enumerate(ratios):
-                run = self._run(X, training, folds, Cs, strengths, ratio, for_score, advance)
+                run = self._run(
+                    X,
+                    training,
+                    folds=folds,
+                    Cs=Cs,
+                    strengths=strengths,
+                    ratio=ratio,
+                    extras=for_score,
+                    advance=advance,
+                )
                 for fold, (fits, scores[fold, r]) in enumerate(run):
                     for c, own in enumerate(fits):
                         terms = _terms(own)
@@ -188,14 +197,18 @@ class LogisticRegressionCV(LogisticRegression, _logistic.LogisticRegressionCV):
         if is_metric and not self._is_ovr(training):
             path = PenaltyPath(training.problem, training.options, ratio)
             scorer = make_scorer(scoring, training.problem.classes, extras)
-            for line, scores in cross_validate(path, strengths, folds, scorer, advance):
+            for line, scores in cross_validate(
+                path, strengths, folds, scorer=scorer, advance=advance
+            ):
                 yield [[fit] for fit in line], scores
             return
 
         scoring, labels = get_scorer(scoring), training.classes[training.rows.labels]
         extras = accepted(getattr(scoring, "_score_func", scoring), extras)
         runs = [
-            cross_validate(path, strengths, folds, lambda *_: np.empty(0), lambda _: None)
+            cross_validate(
+                path, strengths, folds, scorer=lambda *_: np.empty(0), advance=lambda _: None
+            )
             for path in self._paths(training, ratio)
         ]
         for (_, test), *parts in zip(folds, *runs, strict=True):

@@ -101,7 +101,15 @@ class Predictions:
             threads = threads_of(self.n_jobs)
             try:
                 result = apply_coefficients(
-                    schema, coef, self.intercept_, X, own, None, self.unseen, threads, lenient=True
+                    schema,
+                    coef=coef,
+                    intercept=self.intercept_,
+                    X=X,
+                    output=own,
+                    offset=None,
+                    unseen=self.unseen,
+                    threads=threads,
+                    lenient=True,
                 )
             except ColumnCountError as error:
                 raise ValueError(

@@ -23,7 +23,7 @@ from .._data.targets import Counts
 from .fingerprint import fingerprint
 from .pieces import Layout, naming
 from .source import Combine, Part, ReadOptions, Source, Tally, add_found, conform, read_part
-from .survey import Survey
+from .survey import SourceSurvey
 
 FAN_IN = 8  # The results that one task, or the client, adds up.
 
@@ -73,7 +73,7 @@ class Partitions(Source):
             results = [fold(*results[i : i + FAN_IN]) for i in range(0, len(results), FAN_IN)]
         return _fold(add, *(parcel.content for parcel in dask.compute(*results)))
 
-    def overhead(self, survey: Survey) -> float:
+    def overhead(self, survey: SourceSurvey) -> float:
         scheduling = 2e7 + 2e6 * len(self.parts)
         return scheduling + (0 if self.is_on_cluster else super().overhead(survey))
 

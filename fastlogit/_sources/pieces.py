@@ -43,7 +43,14 @@ class Piece(NamedTuple):
         )
         target = target._replace(labels=labels, shares=shares, weights=weights)
         design, schema = without_unused_levels(self.design.take(rows, 1), self.schema)
-        return Piece(design, replace(schema, orders={}), target, offset, None, {})
+        return Piece(
+            design,
+            schema=replace(schema, orders={}),
+            target=target,
+            offset=offset,
+            clusters=None,
+            form={},
+        )
 
     def copied(self) -> Piece:
         """With its own copy of all that may be a view of the caller's arrays."""
@@ -91,7 +98,14 @@ def read_piece(item: Any, missing: str, is_ordered: bool) -> tuple[Piece | None,
     if not (n := design.n_rows) and inputs.n_dropped:
         return None, inputs.n_dropped
     name, weights = given_weights(per_row)
-    target = read_target(per_row["y"], weights, n, None, name, is_ordered)
+    target = read_target(
+        per_row["y"],
+        weights=weights,
+        n_rows=n,
+        n_models=None,
+        weights_name=name,
+        is_ordered=is_ordered,
+    )
     offset, clusters = per_row.get("offset"), per_row.get("clusters")
     if offset is not None:  # Its width can be checked only once the classes are known.
         offset = as_numbers(offset, "offset")
@@ -107,7 +121,8 @@ def read_piece(item: Any, missing: str, is_ordered: bool) -> tuple[Piece | None,
         if isinstance(target.classes[0], Number | np.bool_)
         else "not numbers",
     }
-    return Piece(design, schema, target, offset, clusters, form), inputs.n_dropped
+    piece = Piece(design, schema=schema, target=target, offset=offset, clusters=clusters, form=form)
+    return piece, inputs.n_dropped
 
 
 def _is_empty(values: Any) -> bool:
@@ -152,11 +167,11 @@ class Layout(NamedTuple):
         design = self._design(piece).transformed(self.transform)
         batch = Batch(
             design,
-            self.class_weights,
-            labels,
-            shares,
-            weights,
-            piece.offset,
+            class_weights=self.class_weights,
+            labels=labels,
+            shares=shares,
+            weights=weights,
+            offset=piece.offset,
             threads=self.threads,
             family=self.family,
         )

@@ -21,7 +21,7 @@ from .._objective.family import Family
 from .fingerprint import MODULUS, checksum, fingerprint
 from .pieces import Layout, Piece, naming, read_piece
 from .sample import join
-from .survey import Survey
+from .survey import SourceSurvey
 
 Combine = Callable[[Any, Any], Any]
 
@@ -109,7 +109,7 @@ class Source:
         """Adds up the task's results over all parts, in order."""
         raise NotImplementedError
 
-    def overhead(self, survey: Survey) -> float:
+    def overhead(self, survey: SourceSurvey) -> float:
         """The nominal nanoseconds that a read takes beside its arithmetic: 1 GB/s from files."""
         return survey.dense_bytes + 12 * survey.entries + 1e6 * survey.batches
 
@@ -236,9 +236,9 @@ def _run(work: Callable[[Part], Any], part: Part) -> Tally:
         return Tally(work(part), part.piece.design.n_rows, mark % MODULUS, part.n_dropped)
 
 
-def _survey(share: float, part: Part) -> Survey:
+def _survey(share: float, part: Part) -> SourceSurvey:
     assert part.piece is not None
-    return Survey.of(part.piece, part.place, part.number).thin(share)
+    return SourceSurvey.of(part.piece, part.place, part.number).thin(share)
 
 
 def _apply(

@@ -23,7 +23,7 @@ SAMPLE_BYTES = 32e6
 
 
 @dataclass
-class Survey:
+class SourceSurvey:
     place: str  # The first of its batches.
     form: Mapping[str, Any]
     schema: Schema
@@ -47,7 +47,7 @@ class Survey:
     drawn: int
 
     @classmethod
-    def of(cls, piece: Piece, place: str, seed: int) -> Survey:
+    def of(cls, piece: Piece, place: str, seed: int) -> SourceSurvey:
         design, target, n = piece.design, piece.target, piece.design.n_rows
         schema, is_sample = piece.schema, "sampling_weights" in piece.form["the per-row options"]
         for column, levels in schema.levels.items():  # Or such a column's levels might fill memory.
@@ -81,7 +81,7 @@ class Survey:
             drawn=n,
         )
 
-    def __iadd__(self, other: Survey) -> Survey:
+    def __iadd__(self, other: SourceSurvey) -> SourceSurvey:
         for what, ours in self.form.items():
             if (theirs := other.form[what]) != ours:
                 raise ValueError(
@@ -104,7 +104,7 @@ class Survey:
             self.thin()
         return self
 
-    def _add_levels(self, other: Survey) -> None:
+    def _add_levels(self, other: SourceSurvey) -> None:
         for column in self.levels.keys() ^ other.levels.keys():
             text, numbers = (self, other) if column in self.levels else (other, self)
             name = self.schema.describe(column)
@@ -121,7 +121,7 @@ class Survey:
         for key, order in other.orders.items():
             self.orders.setdefault(key, {}).update(order)
 
-    def _add_classes(self, other: Survey) -> None:
+    def _add_classes(self, other: SourceSurvey) -> None:
         self.has_shares |= other.has_shares
         if self.form["the classes of Counts"] is not None:
             self.class_weights = self.class_weights + other.class_weights
@@ -145,7 +145,7 @@ class Survey:
         row_bytes = 32 + (self.dense_bytes + 12 * self.entries) / self.rows
         return max(min(wanted, SAMPLE_BYTES / row_bytes), 100)
 
-    def thin(self, share: float = 1.0) -> Survey:
+    def thin(self, share: float = 1.0) -> SourceSurvey:
         """Cuts the sample down to this share of its capacity."""
         draws, self.draws, self.drawn = self.draws, [], 0
         self._admit(draws, share)
@@ -172,7 +172,14 @@ class Survey:
         schema = replace(self.schema, levels=levels, kinds=self.kinds, orders={})
         order = class_order(self.classes, list(self.orders["y"]), reference)
         classes, totals = self.classes[order], self.class_weights[order]
-        return Layout(schema, classes, totals, self.has_shares, self.is_sparse, threads)
+        return Layout(
+            schema,
+            classes=classes,
+            class_weights=totals,
+            has_shares=self.has_shares,
+            is_sparse=self.is_sparse,
+            threads=threads,
+        )
 
     def _sorted_levels(self, column: int) -> tuple[Any, ...]:
         from .._data.series import sort_levels

@@ -36,7 +36,7 @@ A = np.column_stack([np.ones(len(X)), X])
 
 
 def batch_of(X, y):
-    return read_problem(X, y, None, None, Options()).data
+    return read_problem(X, y, weights=None, offset=None, options=Options()).data
 
 
 def penalty_of(l2=0.0, l1=None, bounds=(-np.inf, np.inf), shape=(5, 1)):
@@ -113,7 +113,7 @@ def grouped(l2=0.0, l1=8.0):
 
 
 def run_newton(penalty, tol=1e-10, max_iter=50, proves=True):
-    solver = Solver(binomial(), penalty, NumPyRows(5, 1), tol, max_iter)
+    solver = Solver(binomial(), penalty, NumPyRows(5, 1), tol=tol, max_iter=max_iter)
     solver.use_newton()
     solver.proves, solver.proves_itself = proves, True
     solver.start()
@@ -196,7 +196,7 @@ def test_the_gap_is_never_under_the_true_distance(penalty, steps, rows):
     data, best = batch_of(X, Y), optimum_of(penalty)
     part, gaps = data.take(np.arange(rows)), []
     for error in (1, 0.1, 7):
-        solver = Solver(binomial(), penalty, Objective(data, penalty), 1e-14, steps)
+        solver = Solver(binomial(), penalty, Objective(data, penalty), tol=1e-14, max_iter=steps)
         solver.use_newton()
         solver.start()
         while solver.run() != Event.DONE:
@@ -216,7 +216,7 @@ def test_each_direction_reaches_the_optimum_under_a_fixed_metric(kind):
     objective = Objective(data := batch_of(sparse.csr_array(X), Y), penalty)
     sums = objective.evaluate(np.zeros((5, 1)), Request(sketch=Sketch(Structure.DIAGONAL)))
     metric = Diagonal(penalty, sums.first, sums.diagonal, NO_RUNS)
-    solver = Solver(binomial(), penalty, objective, 1e-13, 500)
+    solver = Solver(binomial(), penalty, objective, tol=1e-13, max_iter=500)
     solver.proves = False
     direction = LBFGS(penalty, 3) if kind is LBFGS else kind(penalty)
     solver.use(ColumnHessian(penalty, data) if kind is Proximal else metric, direction)
@@ -240,7 +240,9 @@ def test_exact_metrics_solve_the_hessian(kind, classes):
         solved = ThroughRows(penalty, sums, theta, RowSpace(data)).solved(vector)
     else:
         metric = Diagonal(penalty, sums.first, sums.diagonal, NO_RUNS)
-        solved = conjugate_gradients(objective, metric, theta, vector, 1e-24, 500)
+        solved = conjugate_gradients(
+            objective, metric, theta, vector, forcing=1e-24, max_products=500
+        )
     hessian = hessian_of(np.column_stack([np.ones(12), wide]), theta, penalty.l2)
     assert_close(solved.ravel(), np.linalg.solve(hessian, vector.ravel()), 1e-8)
 
@@ -293,10 +295,12 @@ def test_each_penalty_says_what_a_proof_corrects_and_what_a_path_keeps():
 def test_parts_that_do_not_fit_are_refused():
     smooth, lasso = PENALTIES["l2"], PENALTIES["l1"]
     with pytest.raises(ValueError, match="do not fit"):
-        Solver(binomial(), smooth, NumPyRows(6, 1), 1e-6, 5)
+        Solver(binomial(), smooth, NumPyRows(6, 1), tol=1e-6, max_iter=5)
     with pytest.raises(ValueError, match="do not fit"):
-        Solver(binomial(), lasso, NumPyRows(5, 1), 1e-6, 5).use(Dense(lasso), Orthant(lasso))
+        Solver(binomial(), lasso, NumPyRows(5, 1), tol=1e-6, max_iter=5).use(
+            Dense(lasso), Orthant(lasso)
+        )
     for penalty, kind in [(smooth, Proximal), (lasso, Newton), (grouped(), Proximal)]:
-        solver = Solver(binomial(), penalty, NumPyRows(5, 1), 1e-6, 5)
+        solver = Solver(binomial(), penalty, NumPyRows(5, 1), tol=1e-6, max_iter=5)
         with pytest.raises(ValueError, match="do not fit"):
             solver.use(Dense(penalty), kind(penalty))

@@ -57,6 +57,7 @@ def test_it_takes_many_classes_and_most_with_one_row(lone, paired, is_refused):
 def test_a_stream_is_judged_whole():
     """Each batch has every class once."""
     source = Stream(
-        batches(IDS % 15_000, 15_000, weights=0.5), ReadOptions(True, None, "error", 1, Logit)
+        batches(IDS % 15_000, 15_000, weights=0.5),
+        ReadOptions(centring=True, reference=None, missing="error", threads=1, family=Logit),
     )
     assert len(source.layout.classes) == 15_000

@@ -103,7 +103,8 @@ def test_the_kernels_on_small_rows_in_any_order(instruction_set):
         assert columns.has_repeats(design) == (np.count_nonzero(dense) < len(indices))
         assert_allclose(design.canonical().sparse.to_csr().toarray(), dense)
 
-        gram.gram(design, 0, len(dense), False, None, products := np.zeros((5, 5)))
+        products = np.zeros((5, 5))
+        gram.gram(design, start=0, stop=len(dense), use_float32=False, weights=None, out=products)
         assert_allclose(np.triu(products[1:, 1:]), np.triu(dense.T @ dense))
 
         meets = np.tril(dense[1:].T @ dense[1:], -1) > 0

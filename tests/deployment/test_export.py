@@ -84,15 +84,17 @@ def labels(classes):
 @pytest.fixture
 def table():
     rng = np.random.default_rng(0)
-    return pd.DataFrame({
-        TRICKY[1]: rng.choice([*TRICKY, None], N),
-        "select": rng.normal(size=N),
-        "code": pd.Categorical(rng.choice([-1, 2**60, 2**60 + 1], N)),
-        "flag": rng.random(N) < 0.5,
-        "dose": pd.Categorical(rng.choice([0.1, 2.5, np.nan], N)),
-        TRICKY[3]: rng.integers(9, size=N),
-        "day": pd.Categorical(rng.choice([dt.date(2020, 1, 1), dt.date(2021, 2, 3)], N)),
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            TRICKY[1]: rng.choice([*TRICKY, None], N),
+            "select": rng.normal(size=N),
+            "code": pd.Categorical(rng.choice([-1, 2**60, 2**60 + 1], N)),
+            "flag": rng.random(N) < 0.5,
+            "dose": pd.Categorical(rng.choice([0.1, 2.5, np.nan], N)),
+            TRICKY[3]: rng.integers(9, size=N),
+            "day": pd.Categorical(rng.choice([dt.date(2020, 1, 1), dt.date(2021, 2, 3)], N)),
+        }
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 4])

@@ -56,10 +56,13 @@ def assert_proved(model, X, counts, l2, intercept=True, tol=1e-6):
 @pytest.mark.parametrize(
     ("classes", "l2", "response", "intercept"),
     [
-        (2, 0.1, "labels", True), (2, 5.0, "weights", False), (2, 0.01, "counts", True),
-        (3, 1.0, "weights", True), (5, 0.1, "counts", False),
+        (2, 0.1, "labels", True),
+        (2, 5.0, "weights", False),
+        (2, 0.01, "counts", True),
+        (3, 1.0, "weights", True),
+        (5, 0.1, "counts", False),
     ],
-)  # fmt: skip
+)
 def test_the_gap_bounds_the_distance(classes, l2, response, intercept, instruction_set):
     X, counts, rng = documents(classes, classes)
     y, weights = counts.argmax(axis=1), None
@@ -80,14 +83,16 @@ def test_random_unkind_documents():
     for seed in range(40):
         rng = np.random.default_rng([seed, 1])
         classes, l2 = rng.choice([2, 2, 3, 9]), 10 ** rng.uniform(-3, 3)
-        X, counts, _ = documents(seed, classes, 150, 900, rng.integers(2, 20))
+        X, counts, _ = documents(seed, classes, n=150, p=900, words=rng.integers(2, 20))
         counts[:classes] = np.eye(classes)
         X = sparse.diags_array(rng.lognormal(0, rng.choice([0, 1.5]), 150)) @ X  # Uneven rows,
         X = X[np.append(np.arange(classes), rng.integers(150, size=150 - classes))]  # some twice.
         weights = rng.lognormal(rng.normal(0, 2), rng.choice([0, 2]), 150)
         intercept, y = seed % 4 > 0, counts.argmax(axis=1)
         model = fastlogit.fit(X, y, l2=l2, weights=weights, intercept=intercept, tol=1e-5)
-        assert_proved(model, X, counts * weights[:, None], l2, intercept, 1e-5)
+        assert_proved(
+            model, X, counts=counts * weights[:, None], l2=l2, intercept=intercept, tol=1e-5
+        )
         proved += model.n_iter == 1
     assert proved > 20
 
@@ -118,7 +123,7 @@ def test_threads_do_not_change_the_answer_and_a_nan_is_named():
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_no_probabilities_give_a_bound_above_the_optimum(classes):
-    X, counts, rng = documents(3, classes, 60, 200, 10)
+    X, counts, rng = documents(3, classes, n=60, p=200, words=10)
     labels, n_scores = counts.argmax(axis=1).astype(np.int32), classes - (classes == 2)
     data = Batch(Design(60, (), Sparse.of(X)), counts.sum(axis=0), labels)
     l2 = np.vstack([np.zeros(n_scores), np.full((200, n_scores), 50.0)])

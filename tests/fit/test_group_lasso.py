@@ -42,7 +42,7 @@ def improved(model, X, y, labels, l1, l2=0.0, steps=300, **per_row):
         sizes, lengths = norms(new[:, :-1], labels)
         new[:, :-1] *= np.maximum(1 - rate * l1 * sizes / np.maximum(lengths, 1e-300), 0)[labels]
         point, last = new + step / (step + 3) * (new - last), new
-    return value(last[:, :-1], last[:, -1], X, y, labels, l1, l2, **per_row)
+    return value(last[:, :-1], last[:, -1], X, y, labels=labels, l1=l1, l2=l2, **per_row)
 
 
 def assert_optimal(model, *arguments, **options):

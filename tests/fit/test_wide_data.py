@@ -150,7 +150,14 @@ def test_the_intercepts_of_many_classes_are_one_gram_matrix():
     rng = np.random.default_rng(0)
     X, theta, weights = rng.normal(size=(900, 3)), rng.normal(0, 3, (4, 30)), rng.random(900)
     labels, offset = np.arange(900, dtype=np.int32) % 30, rng.normal(size=(900, 30))
-    batch = Batch(Design(900, (X,)), np.bincount(labels, weights), labels, None, weights, offset)
+    batch = Batch(
+        Design(900, (X,)),
+        class_weights=np.bincount(labels, weights),
+        labels=labels,
+        shares=None,
+        weights=weights,
+        offset=offset,
+    )
     p = softmax(theta[0] + X @ theta[1:] + offset, axis=1)
     hessian = np.diag(weights @ p) - (p.T * weights) @ p
     block = batch.block_hessian(theta, np.zeros(1, np.intp))

@@ -180,7 +180,7 @@ def test_two_markets_that_one_success_joins(metric):
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning", "ignore::fastlogit.RankWarning")
 def test_short_random_panels_reach_the_infimum(seed, metric):
-    table = panel(seed, 300, 60, 15, [0.1, 0.5][seed % 2])
+    table = panel(seed, n=300, workers=60, firms=15, movers=[0.1, 0.5][seed % 2])
     model = fastlogit.fit("y ~ x + kind | worker + firm + year", table)
     dummies = fastlogit.fit("y ~ x + kind + C(worker) + C(firm) + C(year)", table, tol=1e-12)
     assert model.status in ("converged", "separated")

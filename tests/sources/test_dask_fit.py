@@ -107,7 +107,7 @@ def test_mismatched_arguments_are_refused():
 
 def test_a_prepared_partition_can_be_spilled():
     X, y = fit_arguments().values()
-    batch = read_problem(X, y, None, None, Options()).data
+    batch = read_problem(X, y, weights=None, offset=None, options=Options()).data
     batch.clusters = np.arange(2), y
     copy = pickle.loads(pickle.dumps(batch))
     assert_array_equal(copy.design.panels[0], X)

@@ -56,11 +56,13 @@ def shops(rows, levels, classes=2):
     shop = np.sort(rng.choice(levels, rows, p=popularity / popularity.sum()))[::-1]
     size, age = rng.integers(3, size=rows), rng.normal(size=rows)
     effects = rng.normal(0, 0.5, (levels, classes))
-    table = pd.DataFrame({
-        "shop": np.array([f"s{i:03}" for i in range(levels)])[shop],
-        "year": 2000 + age,
-        "size": pd.Categorical.from_codes(size, ["small", "medium", "large"], ordered=True),
-    })  # fmt: skip
+    table = pd.DataFrame(
+        {
+            "shop": np.array([f"s{i:03}" for i in range(levels)])[shop],
+            "year": 2000 + age,
+            "size": pd.Categorical.from_codes(size, ["small", "medium", "large"], ordered=True),
+        }
+    )
     return table, draw_labels(rng, effects[shop] + np.outer(age + size, effects[0]))
 
 

@@ -17,7 +17,7 @@ from ..schema import Schema
 from ..series import Factor, has_codes
 from ..tables import as_panels, encode_levels
 from .columns import Columns
-from .expressions import FUNCTIONS, Evaluation, foreign_parts, parse
+from .expressions import FUNCTIONS, Interpreter, foreign_parts, parse
 from .parts import Numbers, Part, response_of
 
 DENSE_CELLS = 8  # An interaction with more combinations of levels is held sparsely.
@@ -82,16 +82,23 @@ class Formula:
                 f"and these functions: {', '.join(FUNCTIONS)}."
             )
 
-    def evaluation(self, columns: Columns, is_slope: bool = False) -> Evaluation:
-        return Evaluation(columns, self.variables, self.scope, {}, self.is_trusted, is_slope)
+    def interpreter(self, columns: Columns, is_slope: bool = False) -> Interpreter:
+        return Interpreter(
+            columns,
+            variables=self.variables,
+            scope=self.scope,
+            state={},
+            is_trusted=self.is_trusted,
+            is_slope=is_slope,
+        )
 
     def values(
-        self, evaluation: Evaluation, unseen: str = "error", parts: Iterable[int] | None = None
+        self, interpreter: Interpreter, unseen: str = "error", parts: Iterable[int] | None = None
     ) -> Values:
         found = {}
         for index in range(len(self.parts)) if parts is None else parts:
             part = self.parts[index]
-            own = part.evaluate(evaluation, part.levels is not None)
+            own = part.evaluate(interpreter, part.levels is not None)
             found[index] = self.encoded(index, own, unseen)
         return found
 
@@ -172,12 +179,12 @@ class Formula:
 
     def response(self, columns: Columns) -> Any:
         return response_of(
-            self.responses, replace(self.evaluation(columns), variables=columns.names)
+            self.responses, replace(self.interpreter(columns), variables=columns.names)
         )
 
     def read(self, X: Any, unseen: str) -> Design:
         columns = Columns.of(X, self.variables)
-        values = self.values(self.evaluation(columns), unseen)
+        values = self.values(self.interpreter(columns), unseen)
         return self.design(values, columns.n_rows, unseen != "error")
 
     def design(

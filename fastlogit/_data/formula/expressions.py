@@ -22,23 +22,55 @@ from ..optional import require
 from .columns import Columns
 
 SMOOTH = (
-    "abs", "arcsinh", "arctan", "cbrt", "clip", "cos", "exp", "exp2", "expm1", "log", "log10",
-    "log1p", "log2", "maximum", "minimum", "power", "sin", "sqrt", "square", "tan", "tanh", "where",
-)  # fmt: skip
+    "abs",
+    "arcsinh",
+    "arctan",
+    "cbrt",
+    "clip",
+    "cos",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "maximum",
+    "minimum",
+    "power",
+    "sin",
+    "sqrt",
+    "square",
+    "tan",
+    "tanh",
+    "where",
+)
 STEPS = ("ceil", "floor", "isin", "round", "sign")
 LEARNING = ("bs", "cc", "center", "cr", "cs", "poly", "scale", "standardize")  # formulaic's.
 FUNCTIONS = (*SMOOTH, *STEPS, *LEARNING, "I", "Q")
 MOST_COLUMNS = 1000  # Of a spline or a polynomial.
 OPERATORS: dict[type, Any] = {
-    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
-    ast.Pow: np.power, ast.FloorDiv: np.floor_divide, ast.Mod: np.mod, ast.USub: np.negative,
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.USub: np.negative,
     ast.UAdd: np.positive,
-}  # fmt: skip
+}
 LOGIC: dict[type, Any] = {
-    ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or, ast.Invert: np.logical_not,
-    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
-    ast.Gt: operator.gt, ast.GtE: operator.ge,
-}  # fmt: skip
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Invert: np.logical_not,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 State = dict[int, dict[str, Any]]  # What each call has learnt, by its place in the code.
@@ -114,7 +146,7 @@ def foreign_parts(node: ast.expr, scope: Mapping[str, Any]) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Interpreter:
     columns: Columns
     variables: Mapping[str, Any]  # The names that are columns.
     scope: Mapping[str, Any]  # What the other names stood for.
@@ -146,7 +178,7 @@ class Evaluation:
                 return self._call(node)
         return np.pi
 
-    def _steady(self) -> Evaluation:
+    def _steady(self) -> Interpreter:
         """A step has no slope, and a difference across it would be huge."""
         return replace(self, columns=self.columns.unchanged) if self.is_slope else self
 

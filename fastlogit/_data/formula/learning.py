@@ -53,7 +53,7 @@ class Lesson:
         self.values: list[Numbers | Factor] = []
         for index, part in enumerate(self.parts):
             is_declared = index in parsed.declared or index >= len(parsed.parts)
-            values = part.evaluate(parsed.evaluation(columns), is_declared or None)
+            values = part.evaluate(parsed.interpreter(columns), is_declared or None)
             if isinstance(values, Factor):
                 levels = parsed.declared.get(index, {}).get("levels")
                 values = declared_order(values, levels, part.name)
@@ -120,7 +120,14 @@ class Lesson:
         blocks += [Block(parts[i].name, (i,), (False,)) for i in range(len(spanning), len(parts))]
         flags = tuple(name for name in variables if name in self.flags)
         return Formula(
-            parsed.text, parsed.responses, parts, blocks, variables, flags, parsed.scope, True
+            text=parsed.text,
+            responses=parsed.responses,
+            parts=parts,
+            blocks=blocks,
+            variables=variables,
+            flags=flags,
+            scope=parsed.scope,
+            is_trusted=True,
         )
 
 
@@ -150,7 +157,7 @@ def _require_by_row(part: Part, parsed: Parsed, columns: Columns, values: Number
     for rows in (order[: 1 + n // 3][:1000], order[-1 - n // 3 :][-1000:][::-1]):
         try:
             own = cells(
-                replace(part).evaluate(parsed.evaluation(columns.take(rows)), whole.ndim == 1)
+                replace(part).evaluate(parsed.interpreter(columns.take(rows)), whole.ndim == 1)
             )
             is_same = np.array_equal(own, whole[rows]) or np.allclose(own, whole[rows], 1e-9, 0)
         except (ValueError, TypeError):

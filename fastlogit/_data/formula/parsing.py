@@ -17,7 +17,7 @@ from ..optional import require
 from ..series import Factor
 from .columns import Columns
 from .expansion import Block
-from .expressions import FUNCTIONS, Evaluation, Module, names_in, parse
+from .expressions import FUNCTIONS, Interpreter, Module, names_in, parse
 from .parts import Part, explained, outcomes_of, response_of
 
 
@@ -33,17 +33,19 @@ class Parsed:
     names: dict[str, Any]  # The table's columns.
     scope: dict[str, Any]
 
-    def evaluation(self, columns: Columns) -> Evaluation:
-        return Evaluation(columns, self.names, self.scope, {}, True)
+    def interpreter(self, columns: Columns) -> Interpreter:
+        return Interpreter(
+            columns, variables=self.names, scope=self.scope, state={}, is_trusted=True
+        )
 
     def reads(self, parts: list[Part]) -> list[str]:
         return list(dict.fromkeys(name for part in parts for name in part.reads(self.names)))
 
     def outcomes(self, columns: Columns) -> Any:
-        return outcomes_of(self.responses, self.evaluation(columns))
+        return outcomes_of(self.responses, self.interpreter(columns))
 
     def response(self, columns: Columns) -> Any:
-        return response_of(self.responses, self.evaluation(columns))
+        return response_of(self.responses, self.interpreter(columns))
 
 
 def parse_formula(text: str, columns: Collection[str], excluded: Collection[str] = ()) -> Parsed:
@@ -70,15 +72,15 @@ def parse_formula(text: str, columns: Collection[str], excluded: Collection[str]
         raise ValueError("Only names of columns can follow | in a formula.")
 
     parsed = Parsed(
-        text,
-        responses,
-        [],
-        [],
-        [part.name for part in absorbed],
-        False,
-        {},
-        dict.fromkeys(columns),
-        {},
+        text=text,
+        responses=responses,
+        parts=[],
+        terms=[],
+        absorbed=[part.name for part in absorbed],
+        has_intercept=False,
+        declared={},
+        names=dict.fromkeys(columns),
+        scope={},
     )
     places: dict[str, int] = {}
     for term in right:

@@ -14,7 +14,7 @@ from ..series import Factor, by_values, columns_of, factorise, factorise_array, 
 from ..tables import settled
 from ..targets import Counts
 from ..values import is_series
-from .expressions import Evaluation, State, names_in, parse
+from .expressions import Interpreter, State, names_in, parse
 
 Numbers = dict[str, np.ndarray]  # Columns, by what they add to the part's name.
 
@@ -39,9 +39,9 @@ class Part:
         found = names_in(parse(self.code))
         return list(dict.fromkeys(name for name, may in found if may and name in variables))
 
-    def evaluate(self, evaluation: Evaluation, as_levels: bool | None) -> Numbers | Factor:
+    def evaluate(self, interpreter: Interpreter, as_levels: bool | None) -> Numbers | Factor:
         """`as_levels` is None while the type of the values is left to decide."""
-        columns = evaluation.columns
+        columns = interpreter.columns
         if self.code is None:
             assert self.column is not None
             if as_levels:
@@ -49,7 +49,7 @@ class Part:
             values = settled(columns[self.column], self.column, as_levels is False, False)
             return values if isinstance(values, Factor) else {"": values}
         with explained(self.name), np.errstate(all="ignore"):
-            result = replace(evaluation, state=self.state)(parse(self.code))
+            result = replace(interpreter, state=self.state)(parse(self.code))
         metadata = getattr(result, "__formulaic_metadata__", None)
         self.spans_intercept |= bool(metadata and metadata.spans_intercept)
         result = getattr(result, "__wrapped__", result)
@@ -75,21 +75,21 @@ class Part:
         return None
 
 
-def outcomes_of(parts: list[Part], evaluation: Evaluation) -> Any:
+def outcomes_of(parts: list[Part], interpreter: Interpreter) -> Any:
     """A formula's left side: one column, or a table of several."""
-    (first, *others), columns = parts, evaluation.columns
+    (first, *others), columns = parts, interpreter.columns
     if others:
         names = [columns.series(str(part.column)).name for part in parts]
         return columns.frame[:, names].to_native()
     if first.column is not None:
         return columns.series(first.column).to_native()
     with explained(first.name), np.errstate(all="ignore"):
-        return evaluation(parse(str(first.code)))
+        return interpreter(parse(str(first.code)))
 
 
-def response_of(parts: list[Part], evaluation: Evaluation) -> Any:
+def response_of(parts: list[Part], interpreter: Interpreter) -> Any:
     """`successes + failures ~` gives counts, and the odds of the first."""
-    y = outcomes_of(parts, evaluation)
+    y = outcomes_of(parts, interpreter)
     if len(parts) == 1:
         return y
     counts, step = Counts(y), -1 if len(parts) == 2 else 1

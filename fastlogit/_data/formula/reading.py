@@ -55,13 +55,15 @@ class Learnt(NamedTuple):
 
     def read(self, table: Any, per_row: PerRow, missing: str) -> Inputs:
         rows = _complete_rows(self.parsed, table, per_row, missing)
-        return self.inputs(rows, self.formula.values(self.formula.evaluation(rows.columns)))
+        return self.inputs(rows, self.formula.values(self.formula.interpreter(rows.columns)))
 
     def inputs(self, rows: Rows, values: dict[int, Any]) -> Inputs:
         design = self.formula.design(values, rows.columns.n_rows)
         schema: Schema = replace(self.formula.layout[0], formula=self.formula)
         y = self.parsed.response(rows.columns) if self.parsed.responses else None
-        return Inputs(design, schema, rows.per_row | {"y": y}, (), rows.is_kept)
+        return Inputs(
+            design, schema, per_row=rows.per_row | {"y": y}, named=(), is_kept=rows.is_kept
+        )
 
 
 def parse_for(text: str, table: Any, per_row: PerRow, absorb: Sequence[str] = ()) -> Parsed:
@@ -119,7 +121,7 @@ def learn_in_batches(
         columns = Columns(pandas.concat(pieces, ignore_index=True))
         for part in parts:
             part.state = {}
-            part.evaluate(parsed.evaluation(columns), None)
+            part.evaluate(parsed.interpreter(columns), None)
     return _conclude(lesson, intercept, baseline)
 
 

@@ -163,8 +163,8 @@ class Through:
         formula, values = self.formula, chunk.values
         if column is not None:
             parts = [i for i in self.parts if not (is_slope and formula.parts[i].levels)]
-            evaluation = formula.evaluation(chunk.columns.but(self.name, column), is_slope)
-            values = values | formula.values(evaluation, parts=parts)
+            interpreter = formula.interpreter(chunk.columns.but(self.name, column), is_slope)
+            values = values | formula.values(interpreter, parts=parts)
         return formula.design(values, len(chunk.scores), blocks=self.blocks)
 
     def scores(self, chunk: Chunk, design: Design) -> np.ndarray:
@@ -296,7 +296,15 @@ class MarginalEffects(ByTerm):
             f"The errors of {len(order):,} marginal effects",
             "Fit without a covariance for the effects alone.",
         )
-        totals = _read(model, X, weights, offset, variables, theta, covariance is not None)
+        totals = _read(
+            model,
+            X,
+            weights=weights,
+            offset=offset,
+            variables=variables,
+            theta=theta,
+            has_gradient=covariance is not None,
+        )
         size = 1 + theta.size * (covariance is not None)
         found = np.concatenate(
             [
@@ -391,16 +399,26 @@ def _read(
 
     def read_chunk(rows: slice) -> list[np.ndarray]:
         design: Any = whole.take(rows)
-        raw: Any = ()
+        columns: Any = None
+        values: Any = None
         if formula is not None:
-            raw = design, formula.values(formula.evaluation(design))
-            design = formula.design(raw[1], design.n_rows)
+            columns = design
+            values = formula.values(formula.interpreter(columns))
+            design = formula.design(values, columns.n_rows)
         scores, is_finite = design.apply(
             theta, offset=None if offset is None else offset[rows], threads=1
         )
         if not is_finite:
             refuse_values(design, schema)
-        chunk = Chunk(design, theta, scores, weights[rows] / total, has_gradient, *raw)
+        chunk = Chunk(
+            design,
+            theta=theta,
+            scores=scores,
+            weights=weights[rows] / total,
+            has_gradient=has_gradient,
+            columns=columns,
+            values=values,
+        )
         return [own.read(chunk) for own in variables]
 
     def add(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:

@@ -79,7 +79,16 @@ class OwnRows:
             centring and model._inference.has_intercept, target.weights
         )
         design, size = self.design.transformed(transform), self.design.n_columns
-        data = Batch(design, target.class_weights, *target[1:4], self.offset, False, model._threads)
+        data = Batch(
+            design,
+            class_weights=target.class_weights,
+            labels=target.labels,
+            shares=target.shares,
+            weights=target.weights,
+            offset=self.offset,
+            is_moderate=False,
+            threads=model._threads,
+        )
         centre, scale = transform or ColumnTransform(np.zeros(size), np.ones(size))
         coef, intercept = model._working_terms()
         theta, scales = schema.to_theta(coef, intercept), np.append(1, scale)
@@ -99,4 +108,10 @@ class OwnRows:
                 f"{-loss:.8g}, and not {model._inference.loglik:.8g}. Pass the same X, y, weights "
                 "and offset, with any class_weight in the weights."
             )
-        return Refit(data, Penalty(np.zeros(theta.shape), None, pinned), theta, scales, loss)
+        return Refit(
+            data,
+            penalty=Penalty(np.zeros(theta.shape), None, pinned),
+            theta=theta,
+            scales=scales,
+            loss=loss,
+        )
