@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -97,10 +96,7 @@ class Predictions:
             from .._results.lazy import predict_lazily
 
             predict = partial(self._apply, output=output)
-            # The attributes may have been set by the user, so they stand in for `model_`.
-            intercept = np.broadcast_to(self.intercept_, len(coef))
-            model = SimpleNamespace(_schema=schema, classes=self.classes_, intercept=intercept)
-            return predict_lazily(predict, X, model, output)
+            return predict_lazily(predict, X, schema, self.classes_, output)
         if result is None:
             threads = threads_of(self.n_jobs)
             try:
