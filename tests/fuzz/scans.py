@@ -18,6 +18,7 @@ from .optimum import improve, times_columns
 
 TOLERANCE = 5e-4  # The manual promises 2e-4, in standard errors or in proportion.
 STEPS = 60  # From zero. Separated rows are at their limit already.
+PROFILE_ERROR = 3e-16  # What `improve` may leave of an objective, in proportion.
 TIED = 1e-5  # Two of Firth's optima that are this close are equally good.
 
 
@@ -180,7 +181,8 @@ def _judge_gap(best, coef, gap):
     theta[-1, 1] = coef
     profile = improve(replace(problem, held=(*problem.held, len(theta) - 1)), theta)
     distance = float(profile.value - best.ceiling)
-    if not gap >= max(distance - best.rounding, 0):
+    # Both values are the oracle's own, so the package's rounding excuses nothing.
+    if not gap >= max(distance - PROFILE_ERROR * best.value, 0):
         yield Finding("gap too low", f"gap {gap:.2e}, at {distance:.2e} from the optimum")
 
 

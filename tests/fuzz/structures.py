@@ -93,7 +93,7 @@ def _related(rng, codes, first):
 def add_candidates(rng, case):
     is_large = rng.random() < 0.05
     if is_large:
-        _enlarge(rng, case)
+        enlarge(rng, case)
     if case.weights is not None:
         case.weights = np.ceil(case.weights)
     storage = choose(rng, CANDIDATE_STORAGES)
@@ -117,7 +117,7 @@ def add_candidates(rng, case):
     case.remarks += [f"candidates as {storage}", *picked]
 
 
-def _enlarge(rng, case):
+def enlarge(rng, case):
     """Puts a large study with plain covariates in the place of the data."""
     n, p = LARGE_STUDY
     case.numeric, case.categories, case.storage = rng.normal(size=(n, p)), [], "C"

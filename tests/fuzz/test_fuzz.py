@@ -7,11 +7,13 @@ import pytest
 
 import fastlogit
 
+from .case import Candidates
 from .cases import make_case
 from .findings import ERRORS
 from .judge import judge, judge_model
 from .mixture import draw_case
 from .problem import pose
+from .structures import enlarge
 from .tuning import scale_tuning
 
 N_CASES = 300
@@ -51,9 +53,13 @@ def test_a_fit_that_stops_early_has_an_honest_gap(label):
 
 
 def test_a_scan_too_large_to_polish_has_honest_gaps():
-    spare = (case for case in cases(count(FIRST_SPARE)) if "large" in case.remarks)
-    large = (case for case in spare if case.options["firth"] is not True)
-    assert_no_errors(offenders(islice(large, 4)))
+    """Candidates with few carriers stop furthest from their optimum."""
+    rng, case = np.random.default_rng(0), make_case(0, 0, model="scan")
+    enlarge(rng, case)
+    carriers = rng.random((case.n, 12)) < 25 / case.n
+    case.candidates = Candidates(1.0 * carriers, "int8")
+    case.options = {"test": "wald", "firth": False}
+    assert offenders([case]) == {}
 
 
 @pytest.mark.parametrize("seed", range(4))
