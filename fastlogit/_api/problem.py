@@ -15,7 +15,7 @@ from .._data.memory import require_memory
 from .._data.schema import Schema
 from .._data.targets import class_factors, find_reference
 from .._objective.batch import Batch
-from .._objective.block import Part
+from .._objective.block import Component
 from .._objective.evaluation import Data, Evaluation, Request, Sketch, Structure
 from .._results.record import Inference
 from .._solvers.control import Separation
@@ -78,7 +78,7 @@ class Problem:
         return self._rows
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[Component]:
         family, block = self.data.family, self.data.block
         return [family] if block is None else [family, self.rows.block]
 
@@ -100,7 +100,7 @@ class Problem:
         return bool(np.count_nonzero(self.data.class_weights) < 2)
 
     def require_outcomes(self, lenient: bool = False) -> None:
-        """scikit-learn asks only that y has two classes, since bagging gives some rows no weight."""
+        """scikit-learn asks only that y has two classes, since bagging takes some rows' weight."""
         totals = self.data.class_weights
         if not totals.any():
             raise ValueError("The weights are all zero, so there is nothing to fit.")
@@ -285,15 +285,3 @@ def _moments(batch: Batch) -> Evaluation:
     flat = batch.flat(design=batch.design.canonical())
     request = Request(gradient=False, sketch=Sketch(Structure.DIAGONAL))
     return flat.evaluate(np.zeros((flat.shape.n_features, 1)), None, request, False)
-
-
-def __getattr__(name: str) -> Any:  # TEMPORARY
-    from importlib import import_module
-
-    if name == "require_absorbing":
-        from .refusals import require_support
-
-        return lambda names, _: require_support(Options(), absorbed=names, as_many=True)
-    if name.startswith("__"):
-        raise AttributeError(name)
-    return getattr(import_module("fastlogit._api.posing"), name)

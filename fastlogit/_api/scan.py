@@ -20,8 +20,8 @@ from .._objective.candidates import CandidateStatus, Test
 from .._results.scan import Scan
 from ..exceptions import RankWarning, SeparationWarning
 from .options import Options
-from .problem import require_absorbing
 from .progress import progress_bar
+from .refusals import require_support
 from .reporting import advising_on_missing
 from .scanner import COEF, GAP, HAS_FIRTH, STATISTIC, STATUS, STD_ERROR, FirthUse, N, Scanner
 
@@ -84,7 +84,7 @@ def scan(
         from .._data.formula import reading
 
         parsed = reading.parse_for(X, y, {"weights": weights, "offset": offset})
-        require_absorbing(parsed.absorbed, False)
+        require_support(Options(), absorbed=parsed.absorbed, as_many=True)
         if not parsed.has_intercept:
             raise ValueError("A scan's models have an intercept, which its formula cannot remove.")
         X, y, parsed.responses = y, parsed.outcomes(reading.Columns(y)), []
@@ -148,7 +148,7 @@ def scan(
 
 def _count_models(candidates: Any, n_outcomes: int) -> int | None:
     """None where the candidates do not tell their number before they are read."""
-    shape = getattr(candidates, "shape", ())
+    shape: tuple[Any, ...] = getattr(candidates, "shape", ())
     if len(shape) < 2 or not isinstance(shape[1], int):
         return None
     return shape[1] * n_outcomes
@@ -166,16 +166,18 @@ def _read_covariates(inputs: Inputs, n: int) -> tuple[np.ndarray, tuple[str, ...
         f"A scan with {size:,} covariates",
         "Use fewer of them.",
     )
-    if design.find_cell(LARGEST_VALUE):
-        refuse_values(design, schema)
-    columns = design.dense_columns() if design.sparse is None else design.to_csr().toarray()
-    columns = np.ascontiguousarray(columns.T[1 + schema.features])
     given = read_weights(per_row["weights"], design.n_rows)
     if weighting_of("weights", given) != "frequencies":
         raise ValueError("A scan's weights must be whole numbers, since its tests count rows.")
     weights = np.ones(design.n_rows) if given is None else given
     if not weights.any():
         raise ValueError("The weights are all zero, so there is nothing to fit.")
+    transform, _ = design.choose_transform(True, given)  # As `fit` centres and scales them.
+    seen = design.transformed(transform)
+    columns = seen.dense_columns() if seen.sparse is None else seen.to_csr().toarray()
+    if not max(columns.max(), -columns.min()) < LARGEST_VALUE:
+        refuse_values(design, schema)
+    columns = np.ascontiguousarray(columns.T[1 + schema.features])
     if inputs.is_kept is not None:
         whole = np.zeros((1 + size, n))
         whole[:, inputs.is_kept] = np.vstack([weights, columns])
