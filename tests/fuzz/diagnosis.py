@@ -82,7 +82,7 @@ def centred(problem, features):
     return columns, centres
 
 
-def _usual_sizes(columns):
+def usual_sizes(columns):
     return np.array([np.median(abs(own[own != 0])) if own.any() else 1 for own in columns.T])
 
 
@@ -90,7 +90,7 @@ def aliased_rows(problem):
     """The rows of theta whose columns are combinations of earlier ones."""
     features = np.flatnonzero(problem.unrestricted)
     columns = centred(problem, features)[0]
-    lengths = abs(columns / _usual_sizes(columns)).max(axis=1, initial=0)
+    lengths = abs(columns / usual_sizes(columns)).max(axis=1, initial=0)
     columns = columns.T / np.maximum(lengths / LONGEST_ROW, 1)
     basis, rank, aliased = np.empty(columns.shape), 0, []
     for feature, column in zip(features, columns, strict=True):
@@ -157,7 +157,7 @@ def _whiten(columns):
 
     Only the dense columns are mixed, so that levels stay sparse.
     """
-    sizes = _usual_sizes(columns)
+    sizes = usual_sizes(columns)
     Z, transform = _unit_rows(columns / sizes), np.eye(len(sizes))
     dense = np.flatnonzero((Z != 0).mean(axis=0) > 0.4)
     if len(dense):

@@ -1,6 +1,5 @@
 """Firth's objective, and the least of the optima that Newton's method finds from several starts."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,9 +8,14 @@ from scipy.special import expit
 
 from .diagnosis import centred
 from .losses import LONG
-from .optimum import improve
+from .optimum import ridge_path
 
-RIDGES = (10, 0.1, 0.001)  # Fits under these penalties, on columns of a usual size, are starts.
+RIDGES = (
+    10,
+    0.1,
+    1e-3,
+    1e-5,
+)  # Fits under these penalties, on columns of a usual size, are starts.
 MOST_STEPS = 60
 LEAST_CURVATURE = 1e-3  # Beside the information's.
 SETTLED = 1e-18  # A step that promises less is the last.
@@ -38,16 +42,8 @@ class Firth:
     @cached_property
     def starts(self):
         """Where the information is greatest, and then ever nearer to the likelihood's optimum."""
-        problem = self.problem
-        theta = np.zeros(problem.lower.shape, LONG)
-        sizes = np.zeros(problem.l2.shape)
-        sizes[self.rows, 0] = [np.median(abs(own[own != 0])) for own in self.columns.T]
-        sizes[0] = 0
-        starts = [self.at(theta)]
-        for ridge in RIDGES:
-            theta = improve(replace(problem, l2=ridge * sizes**2), theta, steps=4).theta
-            starts.append(self.at(theta))
-        return starts
+        zero = np.zeros(self.problem.lower.shape, LONG)
+        return [self.at(theta) for theta in (zero, *ridge_path(self.problem, RIDGES, steps=4))]
 
     def optima(self, *others, last=None):
         """From the lowest. `last` holds the last coefficient at that value, as a test does."""

@@ -4,9 +4,12 @@ Gradients are in extended precision, and steps come from a QR factorisation of t
 root, so columns that cancel keep their digits. The result is a witness, and not a proof.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import linalg, sparse
 
+from .diagnosis import centred, usual_sizes
 from .losses import LONG
 from .problem import Point
 
@@ -26,6 +29,18 @@ def improve(problem, theta, steps=25, enough=np.inf):
         if first.value - point.ceiling > enough:
             break
     return point
+
+
+def ridge_path(problem, ridges, steps):
+    """From zero, a point near the optimum under each L2 penalty, on columns of a usual size.
+
+    Without one, a Newton step may overshoot to where a rare column has no curvature left.
+    """
+    theta, sizes = np.zeros(problem.lower.shape, LONG), np.zeros(problem.l2.shape)
+    sizes[1:, 0] = usual_sizes(centred(problem, np.arange(len(sizes)))[0])[1:]
+    for ridge in ridges:
+        theta = improve(replace(problem, l2=ridge * sizes**2), theta, steps).theta
+        yield theta
 
 
 def _step(point):

@@ -13,11 +13,11 @@ from .diagnosis import Undecided, centred, diagnose
 from .errors import standard_errors
 from .findings import Finding
 from .firth import Firth
-from .losses import LONG
-from .optimum import improve, times_columns
+from .optimum import improve, ridge_path, times_columns
+from .verdicts import theta_of
 
 TOLERANCE = 5e-4  # The manual promises 2e-4, in standard errors or in proportion.
-STEPS = 60  # From zero. Separated rows are at their limit already.
+STEPS = 60  # Separated rows are at their limit already.
 PROFILE_ERROR = 3e-16  # What `improve` may leave of an objective, in proportion.
 TIED = 1e-5  # Two of Firth's optima that are this close are equally good.
 
@@ -117,7 +117,8 @@ def _null_optimum(own, diagnosis):
 
 
 def _optimum(problem):
-    return improve(problem, np.zeros(problem.lower.shape, LONG), STEPS)
+    (start,) = ridge_path(problem, [1.0], steps=4)
+    return improve(problem, start, STEPS)
 
 
 def _score_statistic(null):
@@ -172,7 +173,7 @@ def _judge_likelihood(own, diagnosis, test, status, given, gap):
         return
     yield from _compare(given, Figures(coef, error, statistic))
     yield from _judge_gap(best, given.coef, gap)
-    yield from _judge_fit(own, given)
+    yield from _judge_fit(_fit(own), given)
 
 
 def _judge_gap(best, coef, gap):
@@ -191,17 +192,14 @@ def _judge_firth(own, diagnosis, test, status, given):
         yield Finding("wrong", f"{status}, under Firth's method")
         return
     firth = Firth(replace(own.problem(), held=diagnosis.limit.held))
-    optima = firth.optima()
+    # The optimum that `fit` gives is a start too, since it may be as good as any other, or better.
+    model = _fit(replace(own, options=own.options | {"firth": True}))
+    optima = firth.optima(firth.at(theta_of(model, firth.problem)))
     best = min(
         (each for each in optima if each.value <= optima[0].value + TIED),
         key=lambda each: abs(each.vector[-1] - given.coef),
     )
     coef, error = float(best.vector[-1]), abs(best.inverse_root[-1, -1])
-    if abs(given.coef - coef) > TOLERANCE * error:
-        # The oracle's starts may have missed the best optimum.
-        rival = firth.optima(best, last=given.coef)[0]
-        if rival.value < best.value - TIED:
-            raise Undecided("the scan found a better optimum than the oracle")
     if test == "wald":
         statistic = (coef / error) ** 2
     elif test == "lr":
@@ -211,7 +209,7 @@ def _judge_firth(own, diagnosis, test, status, given):
         if np.isnan(statistic) and given.statistic <= TOLERANCE:
             statistic = given.statistic
     yield from _compare(given, Figures(coef, error, statistic))
-    yield from _judge_fit(replace(own, options=own.options | {"firth": True}), given)
+    yield from _judge_fit(model, given)
 
 
 def _compare(given, right, kinds=("wrong", "wrong errors", "wrong test")):
@@ -224,9 +222,12 @@ def _compare(given, right, kinds=("wrong", "wrong errors", "wrong test")):
             yield Finding(kind, f"{name} is {own:.8g} for {wanted:.8g}")
 
 
-def _judge_fit(own, given):
+def _fit(own):
     with warnings.catch_warnings(action="ignore"):
-        model = prepare(own)()
+        return prepare(own)()
+
+
+def _judge_fit(model, given):
     summary = model.summary()
     if np.isfinite(summary.std_error[0, -1]):
         fitted = Figures(summary.coef[0, -1], summary.std_error[0, -1], given.statistic)
