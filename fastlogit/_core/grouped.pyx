@@ -3,13 +3,14 @@
     min  g·d + d·B d / 2 + Σ ‖l1 (θ + d)‖
 
 B is the metric, with L-BFGS updates unless it is exact. A proximal gradient step finds which groups
-are zero. On the others the penalty is smooth, and conjugate gradients take Newton's step.
+are zero. On the others the penalty is smooth, and Newton's step is taken: by a Cholesky factor if
+B is exact, and else by conjugate gradients.
 """
 
 from libc.math cimport fabs
 from libc.string cimport memcpy, memset
 
-from .._kernels.linalg cimport add_scaled, dot
+from .._kernels.linalg cimport add_scaled, dot, factorise, solve
 from .._kernels.pool cimport account
 from .diagonal cimport Diagonal
 from .directions cimport Direction, Position
@@ -23,9 +24,6 @@ cdef enum:
     EXACT_ROUNDS = 100  # Of the two kinds of step, under the Hessian itself,
     ROUGH_ROUNDS = 6  # and under an approximation, which is not worth solving well.
     ROUGH_PRODUCTS = 30  # Of conjugate gradients, under an approximation.
-    # Under the Hessian they would need one for each coefficient, but for rounding.
-    PRODUCTS_PER_COEFFICIENT = 3
-    SPARE_PRODUCTS = 10
     MAX_STIFFENINGS = 12  # Of a proximal step that does not gain.
     MAX_CUTS = 50  # Of a Newton step that does not.
     DIAGONAL_WORK = 50  # Of a product with the diagonal and its pairs, for each coefficient.
@@ -43,6 +41,7 @@ cdef double ROUGH_FORCING = 1e-3
 cdef double FAIR_GAIN = 0.1  # The share of what its slope promises that a step must gain.
 cdef double CUT = 4  # A step that gains less is made so many times shorter, or stiffer,
 cdef double SHORTEST = 1e-6  # down to this share of the way to the first zero.
+cdef double FLAT = 1e-13  # A flat direction gets this share of the curvature, and ends at a zero.
 cdef double NO_CURVATURE = 1e-15  # A smaller share of the preconditioner's curvature is rounding.
 
 
@@ -76,6 +75,8 @@ cdef class Grouped(Direction):
     cdef double *pulls  # The slopes of those norms, and zero in a group that is zero.
     cdef double *newton_step
     cdef double *room  # Three vectors for conjugate gradients.
+    cdef double *factor  # Or the Hessian of the coefficients that are `free`, once that is needed.
+    cdef Py_ssize_t *free
 
     def __init__(self, GroupPenalty penalty not None):
         super().__init__(penalty)
@@ -100,7 +101,7 @@ cdef class Grouped(Direction):
         self.room = room + 9 * n
 
     cdef bint suits(self, Metric metric) except -1:
-        return isinstance(metric, (Dense, Diagonal))
+        return isinstance(metric, Dense if metric.is_exact else (Dense, Diagonal))
 
     cdef inline double *line(self, Py_ssize_t pair, PairPart part) noexcept nogil:
         return self.pairs + (PAIR_PARTS * pair + part) * self.n
@@ -275,23 +276,73 @@ cdef class Grouped(Direction):
                 i = self.members[a]
                 out[i] = inverses[i] * (norm * x[i] + pulls[i] * along / divisor)
 
+    cdef Py_ssize_t list_free(self) except -1 nogil:
+        """Counts the members of the groups that are not zero, and then those in no group."""
+        cdef Py_ssize_t count = 0, group, a, i
+        if self.factor == NULL:
+            with gil:
+                self.factor = self.vector(self.n * self.n)
+                self.free = <Py_ssize_t *>self.reserve(self.n * sizeof(Py_ssize_t))
+        for group in range(self.n_groups):
+            if self.norms[group] > 0:
+                for a in range(self.starts[group], self.starts[group + 1]):
+                    self.free[count] = self.members[a]
+                    count += 1
+        for a in range(self.starts[self.n_groups], self.n):
+            i = self.members[a]
+            if self.diagonal[i] > 0 and not is_pinned(&self.groups.terms, i):
+                self.free[count] = i
+                count += 1
+        return count
+
+    cdef int factorise_newton_step(self, Dense metric) except -1 nogil:
+        """Conjugate gradients would lose the digits of nearly equal columns."""
+        cdef Py_ssize_t count = self.list_free(), first = 0, stop, group, a, b, i
+        cdef const Py_ssize_t *free = self.free
+        cdef double *factor = self.factor
+        cdef double *packed = self.room
+        for a in range(count):
+            memset(factor + a * count, 0, a * sizeof(double))
+            for b in range(a, count):
+                factor[a * count + b] = metric.matrix[free[a] * self.n + free[b]]
+            factor[a * count + a] *= 1 + FLAT
+            packed[a] = -self.slope[free[a]] - self.pulls[free[a]]
+        for group in range(self.n_groups):  # As in `add_bending`.
+            if not self.norms[group] > 0:
+                continue
+            stop = first + self.starts[group + 1] - self.starts[group]
+            if stop - first > 1:  # One coefficient's norm is straight.
+                for a in range(first, stop):
+                    i = free[a]
+                    factor[a * count + a] += (1 + FLAT) * self.l1[i] ** 2 / self.norms[group]
+                    for b in range(a, stop):
+                        factor[a * count + b] -= (
+                            self.pulls[i] * self.pulls[free[b]] / self.norms[group]
+                        )
+            first = stop
+        factorise(factor, count, False, NULL)
+        solve(factor, count, packed)
+        memset(self.newton_step, 0, self.n * sizeof(double))
+        for a in range(count):
+            self.newton_step[free[a]] = packed[a]
+        return 0
+
     cdef int find_newton_step(self, Metric metric) except -1 nogil:
-        """By conjugate gradients, among the groups that are not zero."""
-        cdef Py_ssize_t n = self.n, max_products = ROUGH_PRODUCTS, i
+        """Among the groups that are not zero."""
+        if metric.is_exact:
+            return self.factorise_newton_step(<Dense>metric)
+        cdef Py_ssize_t n = self.n, i
         cdef double *residual = self.room
         cdef double *search = self.room + n
         cdef double *solved = self.room + 2 * n
-        cdef double forcing = ROUGH_FORCING, curvature, before
-        if metric.is_exact:
-            forcing = EXACT
-            max_products = PRODUCTS_PER_COEFFICIENT * n + SPARE_PRODUCTS
+        cdef double curvature, before
         for i in range(n):
             self.newton_step[i] = 0
             residual[i] = -self.slope[i] - self.pulls[i]
         self.precondition(residual, search)
         cdef double size = dot(residual, search, n)
-        cdef double enough = size * forcing
-        for _ in range(max_products):
+        cdef double enough = size * ROUGH_FORCING
+        for _ in range(ROUGH_PRODUCTS):
             self.multiply(metric, self.count, search, self.response)
             self.add_bending(search, self.response)
             curvature = dot(search, self.response, n)

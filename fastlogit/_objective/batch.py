@@ -191,6 +191,8 @@ class Batch(Rows):
             step = aperiodic_step(max(n // rows, 2))
             drawn = slice(step // 2, None, step)
             return drawn, np.full(len(range(n)[drawn]), float(step))
+        if not totals.any():
+            return np.zeros(1, np.intp), np.ones(1)
         if self.labels is None:
             totals = totals.sum(keepdims=True)
         portions = np.sqrt(totals)

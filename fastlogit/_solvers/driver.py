@@ -179,4 +179,10 @@ class Run:
         return self._solution("separated")._replace(separation=Separation(found, found))
 
     def _solution(self, status: str) -> Solution:
-        return _conclude(self.solver, self.control, status)
+        objective, solution = self.objective, _conclude(self.solver, self.control, status)
+        is_cut_short = status in ("max_iter", "stopped") and not self.control.rough
+        if not (is_cut_short and objective.data.is_float32):
+            return solution
+        objective.use_float32 = False  # Its last value may have only float32's digits.
+        value = objective.evaluate(solution.theta).loss + objective.penalty.value(solution.theta)
+        return solution._replace(value=value, gap=solution.gap + value - solution.value)

@@ -105,7 +105,9 @@ def sketches_in_float32(objective: Objective) -> bool:
 class Prices:
     """The metrics that suit an objective and fit in memory, and what they cost."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, extra_digits: float = 0.0) -> None:
+        """`extra_digits` is the log of the usual tolerance over the fit's own."""
+        self.extra_digits = extra_digits
         self.shape = shape = objective.shape
         self.is_smooth = objective.penalty.is_smooth
         self.iteration = shape.iteration_time(objective.use_float32)
@@ -231,7 +233,7 @@ class Prices:
     def _passes_from_sample(self, rows: int) -> float:
         """To fit a sample of so many rows, and then all the rows with its optimum and Hessian."""
         shape = self.shape
-        digits = math.log(START_GAP_RATIO * shape.n_params * shape.rows / rows)
+        digits = math.log(START_GAP_RATIO * shape.n_params * shape.rows / rows) + self.extra_digits
         passes = 1 + digits / self._digits_per_pass(rows, SAMPLE_DISCOUNT)
         passes = (passes + ROUNDING_WEIGHT * math.ceil(passes)) / (1 + ROUNDING_WEIGHT)
         passes += SAMPLE_PASSES * rows / shape.rows

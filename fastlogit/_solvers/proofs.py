@@ -34,7 +34,7 @@ FEWEST_PRODUCTS = 20  # if that buys more products than this.
 FULL_BUDGET = 4  # Of a proof that corrects every free feature, beside the first one's.
 FEW_FEATURES = 10
 L1_SUBSET = 8  # Under L1, a few features move at least one row in so many.
-LEAST_TOL = 1e-14
+LEAST_TOL = 1e-14  # The objective itself has no more digits.
 UNDERFLOW = 1e-290
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from .._core import tuning
 from .._core.penalty import Penalty
+from .._core.solver import accuracy_promise
 from .._data.memory import require_memory
 from .._diagnosis.aliasing import aliased_features
 from .._diagnosis.null_space import SUSPECT
-from .._objective.costs import CALL, Shape
+from .._objective.costs import Shape
 from .._objective.objective import Objective
 from .._objective.rare_columns import merge_rare_columns
 from .control import Control, Solution
@@ -19,6 +22,7 @@ from .elimination import suits_elimination
 from .limits import to_the_limit
 from .planner import Ladder
 from .plans import COLUMNS, DIAGONAL, SHARED, WHOLE, PreconditionerPlan, Prices, is_small
+from .proofs import LEAST_TOL
 from .row_start import start_in_row_space
 from .sample_start import fit_sample, start_without_reading
 from .working_set import WorkingSets, needs_working_sets
@@ -130,7 +134,8 @@ def plan_run(objective: Objective, start: np.ndarray | None, control: Control) -
         start = start_without_reading(objective, solve)
     if control.method == "newton" or (is_auto and is_small(shape)):
         return Run(objective, start, control, None)
-    prices = Prices(objective)
+    usual = accuracy_promise(shape.rows)
+    prices = Prices(objective, math.log(usual / min(max(control.tol, LEAST_TOL), usual)))
     if is_auto and _hessians_ride_on_reads(prices):
         return Run(objective, start, control, None)
     if warm and warm.hessian and warm.hessian.plan.structure in prices:
@@ -141,7 +146,7 @@ def plan_run(objective: Objective, start: np.ndarray | None, control: Control) -
         plan = prices.least(COLUMNS)
     gives_start = start is None and plan.structure == WHOLE and _suits_sample(plan, shape)
     gives_start &= plan.rows > tuning.ROWS_PER_PARAMETER * shape.n_params
-    is_dear = plan.time > DEAR_BLOCKS * (prices.iteration + 2 * CALL)
+    is_dear = plan.time > DEAR_BLOCKS * prices.iteration_with_calls
     if start is None and not gives_start and SHARED in prices and is_dear:
         plan = prices.first(SHARED)  # At the null model all the blocks are alike.
     sample = objective.data.sample(plan.rows) if _suits_sample(plan, shape) else None
