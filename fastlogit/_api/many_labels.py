@@ -32,7 +32,9 @@ from .problem import Problem
 
 def can_share_reads(job: Job) -> bool:
     has_one_design = job.stack.groups is None and not job.stack.places[:, X_ROW].any()
-    return has_one_design and job.family.is_logit and not (job.options.callback or job.options.firth)
+    return (
+        has_one_design and job.family.is_logit and not (job.options.callback or job.options.firth)
+    )
 
 
 def fit_together(job: Job, indices: np.ndarray) -> list[int]:

@@ -19,6 +19,7 @@ MAX_PRODUCTS = 2000  # Of conjugate gradients.
 CANCELLED = 1e-13  # The share of a column's curvature that rounding may leave of nothing.
 # Under L1 or bounds, a flat direction gets this share of it, and is followed to a corner.
 FLAT = 1e-6
+SOUND = 1e-9  # A relative pivot that rounding cannot have made.
 NO_FEATURES = np.zeros(0, np.intp)
 
 
@@ -80,8 +81,13 @@ class Elimination(Restrictable):
     is_hessian = True  # False where it only approximates a part.
     is_finite = True
 
-    def keep(self, remainder: Remainder) -> None:
-        self.remainder, self.smallest_pivot = remainder, remainder.smallest_pivot()
+    def keep(self, remainder: Remainder, own_pivot: float) -> None:
+        """`own_pivot` is the block's smallest, beside its feature's curvature."""
+        self.remainder, self.smallest_pivot = remainder, min(remainder.smallest_pivot(), own_pivot)
+
+    @property
+    def shows_full_rank(self) -> bool:
+        return self.is_hessian and self.smallest_pivot > SOUND
 
     def apply(self, vector: np.ndarray) -> np.ndarray:
         raise NotImplementedError

@@ -132,7 +132,8 @@ class Run:
         status = STATUSES[solver.status]
         if status == "stalled" and solver.proves and self._prove_without_saturated():
             status = "converged"
-        if not solver.may_separate or solver.excludes_separation or status == "max_iter":
+        is_excluded = solver.excludes_separation or self.proofs.excludes_separation
+        if not solver.may_separate or is_excluded or status == "max_iter":
             return self._solution(status)
         if status != "converged":
             level = SUSPECT_PAIRS * solver.estimate

@@ -44,7 +44,7 @@ class Proofs:
     def __init__(self, objective: Objective, solver: Solver, planner: Planner | None) -> None:
         self.objective, self.solver, self.planner = objective, solver, planner
         self.iteration = objective.shape.iteration_time(False)
-        self.has_tried_products = self.has_used_all = False
+        self.has_tried_products = self.has_used_all = self.excludes_separation = False
         self.failures, self.corrected = 0, np.zeros(0, np.intp)
 
     @property
@@ -117,7 +117,7 @@ class Proofs:
         """Tries the ways that it can afford, the cheapest first, until the solver has a proof."""
         objective, solver = self.objective, self.solver
         if objective.block is not None and not solver.metric.is_exact:
-            solver.prove(objective, objective.eliminated(solver.theta), MAX_PRODUCTS)
+            self._prove_by_elimination()
             return
         goal = max(solver.tol, LEAST_TOL) * solver.value
         room = goal - solver.uncorrected_gap
@@ -141,6 +141,14 @@ class Proofs:
             return
         if is_last:
             solver.prove(objective, solver.metric, MAX_PRODUCTS)
+
+    def _prove_by_elimination(self) -> None:
+        """Under separation, an exact Newton step would move some margin by about 1."""
+        objective, solver = self.objective, self.solver
+        metric = objective.eliminated(solver.theta)
+        solver.prove(objective, metric, MAX_PRODUCTS)
+        is_exact = objective.penalty.is_smooth and metric.shows_full_rank
+        self.excludes_separation = is_exact and solver.proof_is_interior
 
     def _products_to_try(self) -> float:
         """Of conjugate gradients, in place of a large factor. Zero where that is cheap."""

@@ -11,7 +11,6 @@ from .._core.penalty import Penalty
 from .._core.solver import accuracy_promise
 from .._data.memory import require_memory
 from .._diagnosis.aliasing import aliased_features
-from .._diagnosis.null_space import SUSPECT
 from .._objective.costs import Shape
 from .._objective.objective import Objective
 from .._objective.rare_columns import merge_rare_columns
@@ -105,10 +104,12 @@ def _dependent_features(
     objective: Objective, penalty: Penalty, start: np.ndarray | None
 ) -> tuple[np.ndarray, bool]:
     """As `aliased_features`. A block's first metric is needed anyway, and may show full rank."""
-    if start is not None and suits_elimination(objective):
-        first = objective.eliminated(start)
-        if first.is_hessian and first.smallest_pivot > SUSPECT:
-            return np.zeros(0, np.intp), True
+    if (
+        start is not None
+        and suits_elimination(objective)
+        and objective.eliminated(start).shows_full_rank
+    ):
+        return np.zeros(0, np.intp), True
     return aliased_features(objective.data, penalty)
 
 

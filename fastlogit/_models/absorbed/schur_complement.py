@@ -42,7 +42,8 @@ class SchurComplement(Elimination):
         alone = curvatures.copy()  # What is left to each term once the levels have followed it.
         alone[factors.block] = np.maximum(block.diagonal(), CANCELLED * curvatures[factors.block])
         super().__init__(penalty, alone)
-        self.keep(Remainder(penalty, factors.block, block, curvatures[factors.block]))
+        remainder = Remainder(penalty, factors.block, block, curvatures[factors.block])
+        self.keep(remainder, own_pivot=float(self.inverses[is_movable[self.largest]].all()))
         self.diagonal = _inverse((whole - removed) * is_movable[first:], CANCELLED * whole)
         self.laplacians: dict[int, tuple[Laplacian, np.ndarray]] = {}
         if factors.is_weak:

@@ -102,7 +102,9 @@ class ChainElimination(Elimination):
         self.pivots = np.where(pivots > UNDERFLOW, pivots, np.inf)
         self.responses = np.ascontiguousarray(self._solve_chain(border))
         complement = gram - multiply(np.ascontiguousarray(border.T), self.responses)
-        self.keep(Remainder(penalty, np.arange(size), complement, gram.diagonal()))
+        shares = (pivots / np.maximum(diagonal[size:], UNDERFLOW))[np.isfinite(self.own)]
+        remainder = Remainder(penalty, np.arange(size), complement, gram.diagonal())
+        self.keep(remainder, own_pivot=shares.min(initial=1))
 
     def _solve_chain(self, columns: np.ndarray) -> np.ndarray:
         if len(self.pivots) < 2:
