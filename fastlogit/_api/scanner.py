@@ -12,7 +12,7 @@ from enum import Enum
 
 import numpy as np
 
-from .._data.candidates import Block
+from .._data.candidates import CandidateBlock
 from .._firth.candidates import FirthCandidateFits
 from .._kernels.machine import default_threads
 from .._kernels.pool import map_reduce
@@ -98,7 +98,7 @@ class Scanner:
         return OutcomeModels(plain=plain, firth=plain if plain.is_left is None else None)
 
     def fit(
-        self, block: Block, advance: Callable[[int], object] = lambda count: None
+        self, block: CandidateBlock, advance: Callable[[int], object] = lambda count: None
     ) -> np.ndarray:
         """(outcomes, candidates, `FIGURES`)"""
         outcomes = len(self.labels)

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint8_t
 
-from .metric cimport Dense, Scaled
+from .preconditioner cimport Dense, Scaled
 
 
 cdef class Diagonal(Scaled):

@@ -1,11 +1,11 @@
 import numpy as np
 
-from .metric import Dense, Metric
 from .penalty import Penalty
+from .preconditioner import Dense, Preconditioner
 
 def exclusive_runs(neighbours: np.ndarray) -> np.ndarray: ...
 
-class Diagonal(Metric):
+class Diagonal(Preconditioner):
     def __init__(
         self,
         penalty: Penalty,

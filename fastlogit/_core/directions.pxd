@@ -1,6 +1,6 @@
 from .._kernels.memory cimport Buffers
 from .evaluator cimport Evaluator, Point
-from .metric cimport Metric
+from .preconditioner cimport Preconditioner
 from .penalty cimport Penalty
 
 cdef struct Position:
@@ -16,5 +16,7 @@ cdef class Direction(Buffers):
     cdef double *step  # From the last point that it was given,
     cdef double estimate  # and how far it takes that point's objective to be above the optimum.
 
-    cdef bint suits(self, Metric metric) except -1
-    cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil
+    cdef bint suits(self, Preconditioner preconditioner) except -1
+    cdef int propose(
+        self, Position at, Evaluator evaluator, Preconditioner preconditioner
+    ) except -1 nogil

@@ -23,17 +23,19 @@ cdef class Direction(Buffers):
         self.n = penalty.n_params
         self.step = self.vector(self.n)
 
-    cdef bint suits(self, Metric metric) except -1:
-        """Whether it can minimise its penalty under this metric."""
+    cdef bint suits(self, Preconditioner preconditioner) except -1:
+        """Whether it can minimise its penalty under this preconditioner."""
         return self.penalty.is_smooth
 
-    cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
+    cdef int propose(
+        self, Position at, Evaluator evaluator, Preconditioner preconditioner
+    ) except -1 nogil:
         with gil:
             raise NotImplementedError
 
 
 cdef class Newton(Direction):
-    """By the metric where that is exact and has kept its digits, else by conjugate gradients."""
+    """By an exact preconditioner that has kept its digits, else by conjugate gradients."""
 
     cdef ConjugateGradients krylov
 
@@ -41,20 +43,22 @@ cdef class Newton(Direction):
         super().__init__(penalty)
         self.krylov = ConjugateGradients(self.n)
 
-    cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
+    cdef int propose(
+        self, Position at, Evaluator evaluator, Preconditioner preconditioner
+    ) except -1 nogil:
         cdef const double *gradient = at.point.gradient
         cdef Py_ssize_t i
-        metric.solve(gradient, self.step)
+        preconditioner.solve(gradient, self.step)
         cdef double size = dot(gradient, self.step, self.n)
-        cdef bint is_solved = metric.is_exact and metric.smallest_pivot > 0
+        cdef bint is_solved = preconditioner.is_exact and preconditioner.smallest_pivot > 0
         cdef double forcing = REFINING_FORCING
         cdef Py_ssize_t products = REFINING_PRODUCTS
         if size > 0 and not is_solved:
-            if not metric.is_exact:
+            if not preconditioner.is_exact:
                 forcing = min(max(sqrt(size / at.point.value), TIGHTEST_FORCING), LOOSEST_FORCING)
                 products = MAX_PRODUCTS
             self.krylov.solve(
-                evaluator, metric, at.point.theta, gradient, forcing, products, self.step
+                evaluator, preconditioner, at.point.theta, gradient, forcing, products, self.step
             )
             size = max(size, dot(gradient, self.step, self.n))
         for i in range(self.n):
@@ -75,7 +79,9 @@ cdef class Nesterov(Direction):
         super().__init__(penalty)
         self.descent, self.solved = self.vector(self.n), self.vector(self.n)
 
-    cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
+    cdef int propose(
+        self, Position at, Evaluator evaluator, Preconditioner preconditioner
+    ) except -1 nogil:
         cdef const double *gradient = at.point.gradient
         cdef Py_ssize_t i
         cdef double momentum
@@ -85,7 +91,7 @@ cdef class Nesterov(Direction):
         elif at.length < 1:
             self.rate /= 2
             self.run = 0
-        metric.solve(gradient, self.solved)
+        preconditioner.solve(gradient, self.solved)
         if self.run > 0:
             for i in range(self.n):  # `step` becomes the velocity.
                 self.step[i] -= self.rate * self.solved[i] + self.descent[i]

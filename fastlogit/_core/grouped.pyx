@@ -2,9 +2,9 @@
 
     min  g·d + d·B d / 2 + Σ ‖l1 (θ + d)‖
 
-B is the metric, with L-BFGS updates unless it is exact. A proximal gradient step finds which groups
-are zero. On the others the penalty is smooth, and Newton's step is taken: by a Cholesky factor if
-B is exact, and else by conjugate gradients.
+B is the preconditioner, with L-BFGS updates unless it is exact. A proximal gradient step finds
+which groups are zero. On the others the penalty is smooth, and Newton's step is taken: by a
+Cholesky factor if B is exact, and else by conjugate gradients.
 """
 
 from libc.math cimport fabs
@@ -16,7 +16,7 @@ from .diagonal cimport Diagonal
 from .directions cimport Direction, Position
 from .evaluator cimport Evaluator
 from .groups cimport GroupPenalty
-from .metric cimport Dense, Metric
+from .preconditioner cimport Dense, Preconditioner
 from .penalty cimport is_pinned
 
 cdef enum:
@@ -53,9 +53,9 @@ cdef class Grouped(Direction):
     cdef const Py_ssize_t *members
     cdef const double *l1
 
-    # B, beside the metric.
-    cdef double *diagonal  # Of the metric.
-    cdef double *variances  # Its centred part, unless the metric is dense,
+    # B, beside the preconditioner.
+    cdef double *diagonal  # Of the preconditioner.
+    cdef double *variances  # Its centred part, unless the preconditioner is dense,
     cdef double scale  # and what the last pair says that it must be multiplied by.
     cdef double *pairs  # (PAIRS, PAIR_PARTS, n), the oldest first.
     cdef double observed[PAIRS]  # s·y
@@ -100,26 +100,26 @@ cdef class Grouped(Direction):
         self.newton_step = room + 8 * n
         self.room = room + 9 * n
 
-    cdef bint suits(self, Metric metric) except -1:
-        return isinstance(metric, Dense if metric.is_exact else (Dense, Diagonal))
+    cdef bint suits(self, Preconditioner preconditioner) except -1:
+        return isinstance(preconditioner, Dense if preconditioner.is_exact else (Dense, Diagonal))
 
     cdef inline double *line(self, Py_ssize_t pair, PairPart part) noexcept nogil:
         return self.pairs + (PAIR_PARTS * pair + part) * self.n
 
     cdef void multiply(
-        self, Metric metric, Py_ssize_t pairs, const double *x, double *out
+        self, Preconditioner preconditioner, Py_ssize_t pairs, const double *x, double *out
     ) noexcept nogil:
         """out = B x, with so many of the pairs in B."""
         cdef Py_ssize_t n = self.n, i, k
         cdef const double *change
         cdef const double *prediction
-        if metric.is_dense:
+        if preconditioner.is_dense:
             memset(out, 0, n * sizeof(double))
             for i in range(n):
                 if x[i] != 0:
-                    add_scaled(out, x[i], (<Dense>metric).matrix + i * n, n)
+                    add_scaled(out, x[i], (<Dense>preconditioner).matrix + i * n, n)
         else:
-            self.multiply_centred((<Diagonal>metric).means, x, out)
+            self.multiply_centred((<Diagonal>preconditioner).means, x, out)
         for k in range(pairs):
             change = self.line(k, CHANGE)
             prediction = self.line(k, PREDICTION)
@@ -143,7 +143,7 @@ cdef class Grouped(Direction):
                 i = j * n_scores + k
                 out[i] = intercept * means[i] + self.variances[i] * x[i]
 
-    cdef int remember(self, Position at, Metric metric) except -1 nogil:
+    cdef int remember(self, Position at, Preconditioner preconditioner) except -1 nogil:
         """Makes a pair of the last step, if that met curvature, and scales a diagonal by it."""
         cdef Py_ssize_t n = self.n, i, k
         cdef double *change = self.trial
@@ -163,43 +163,44 @@ cdef class Grouped(Direction):
         memcpy(self.line(self.count, CHANGE), change, n * sizeof(double))
         self.observed[self.count] = curvature
         self.count += 1
-        if not metric.is_dense:
+        if not preconditioner.is_dense:
             for i in range(n):  # Only the coefficients that moved count.
                 change[i] *= self.step[i] != 0
-            metric.solve(change, self.response)
+            preconditioner.solve(change, self.response)
             self.scale = dot(change, self.response, n) / curvature
         return 0
 
-    cdef void read_diagonal(self, Metric metric) noexcept nogil:
+    cdef void read_diagonal(self, Preconditioner preconditioner) noexcept nogil:
         cdef Py_ssize_t n = self.n, n_scores = self.penalty.n_scores, i
         cdef double inverse
-        if metric.is_dense:
+        if preconditioner.is_dense:
             for i in range(n):
-                self.diagonal[i] = (<Dense>metric).matrix[i * n + i]
+                self.diagonal[i] = (<Dense>preconditioner).matrix[i * n + i]
             return
         for i in range(n):
-            inverse = (<Diagonal>metric).inverses[i]
+            inverse = (<Diagonal>preconditioner).inverses[i]
             self.diagonal[i] = self.variances[i] = self.scale / inverse if inverse else 0
-            self.diagonal[i] += (<Diagonal>metric).means[i] ** 2 * self.diagonal[i % n_scores]
+            mean = (<Diagonal>preconditioner).means[i]
+            self.diagonal[i] += mean**2 * self.diagonal[i % n_scores]
 
-    cdef void predict_pairs(self, Metric metric) noexcept nogil:
+    cdef void predict_pairs(self, Preconditioner preconditioner) noexcept nogil:
         """Fills in each pair's B s. One along which B has no curvature ends the list."""
         cdef Py_ssize_t k
         for k in range(self.count):
-            self.multiply(metric, k, self.line(k, MOVE), self.line(k, PREDICTION))
+            self.multiply(preconditioner, k, self.line(k, MOVE), self.line(k, PREDICTION))
             self.expected[k] = dot(self.line(k, MOVE), self.line(k, PREDICTION), self.n)
             if not self.expected[k] > 0:
                 self.count = k
                 return
 
-    cdef bint accept(self, Metric metric, const double *theta) noexcept nogil:
+    cdef bint accept(self, Preconditioner preconditioner, const double *theta) noexcept nogil:
         """Takes `trial` if it gains a fair part of what its slope promises."""
         cdef Py_ssize_t n = self.n, i
         cdef double promised = -dot(self.slope, self.trial, n)
         promised -= self.groups.l1_change(self.point, self.trial, 1)
         if not promised > 0:
             return False
-        self.multiply(metric, self.count, self.trial, self.response)
+        self.multiply(preconditioner, self.count, self.trial, self.response)
         cdef double gain = promised - dot(self.trial, self.response, n) / 2
         if not gain > FAIR_GAIN * promised:
             return False
@@ -210,12 +211,14 @@ cdef class Grouped(Direction):
         self.gain += gain
         return True
 
-    cdef void take_proximal_step(self, Metric metric, const double *theta) noexcept nogil:
+    cdef void take_proximal_step(
+        self, Preconditioner preconditioner, const double *theta
+    ) noexcept nogil:
         """Under the diagonal, which is stiffened until the step gains. The next starts softer."""
         cdef double stiffness = self.stiffness
         for _ in range(MAX_STIFFENINGS):
             self.groups.proximal_step(self.point, self.slope, self.diagonal, stiffness, self.trial)
-            if self.accept(metric, theta):
+            if self.accept(preconditioner, theta):
                 self.stiffness = max(stiffness / 2, 1)
                 return
             stiffness *= CUT
@@ -295,7 +298,7 @@ cdef class Grouped(Direction):
                 count += 1
         return count
 
-    cdef int factorise_newton_step(self, Dense metric) except -1 nogil:
+    cdef int factorise_newton_step(self, Dense preconditioner) except -1 nogil:
         """Conjugate gradients would lose the digits of nearly equal columns."""
         cdef Py_ssize_t count = self.list_free(), first = 0, stop, group, a, b, i
         cdef const Py_ssize_t *free = self.free
@@ -304,7 +307,7 @@ cdef class Grouped(Direction):
         for a in range(count):
             memset(factor + a * count, 0, a * sizeof(double))
             for b in range(a, count):
-                factor[a * count + b] = metric.matrix[free[a] * self.n + free[b]]
+                factor[a * count + b] = preconditioner.matrix[free[a] * self.n + free[b]]
             factor[a * count + a] *= 1 + FLAT
             packed[a] = -self.slope[free[a]] - self.pulls[free[a]]
         for group in range(self.n_groups):  # As in `add_bending`.
@@ -327,10 +330,10 @@ cdef class Grouped(Direction):
             self.newton_step[free[a]] = packed[a]
         return 0
 
-    cdef int find_newton_step(self, Metric metric) except -1 nogil:
+    cdef int find_newton_step(self, Preconditioner preconditioner) except -1 nogil:
         """Among the groups that are not zero."""
-        if metric.is_exact:
-            return self.factorise_newton_step(<Dense>metric)
+        if preconditioner.is_exact:
+            return self.factorise_newton_step(<Dense>preconditioner)
         cdef Py_ssize_t n = self.n, i
         cdef double *residual = self.room
         cdef double *search = self.room + n
@@ -343,7 +346,7 @@ cdef class Grouped(Direction):
         cdef double size = dot(residual, search, n)
         cdef double enough = size * ROUGH_FORCING
         for _ in range(ROUGH_PRODUCTS):
-            self.multiply(metric, self.count, search, self.response)
+            self.multiply(preconditioner, self.count, search, self.response)
             self.add_bending(search, self.response)
             curvature = dot(search, self.response, n)
             if not (size > enough and curvature > NO_CURVATURE * size):
@@ -355,10 +358,12 @@ cdef class Grouped(Direction):
             size = dot(residual, solved, n)
             for i in range(n):
                 search[i] = solved[i] + size / before * search[i]
-            account(2.0 * n * (n if metric.is_dense else DIAGONAL_WORK))
+            account(2.0 * n * (n if preconditioner.is_dense else DIAGONAL_WORK))
         return 0
 
-    cdef bint take_newton_step(self, Metric metric, const double *theta) noexcept nogil:
+    cdef bint take_newton_step(
+        self, Preconditioner preconditioner, const double *theta
+    ) noexcept nogil:
         """As much of it as gains. A group that would pass through zero stops there.
 
         Returns whether one did.
@@ -378,7 +383,7 @@ cdef class Grouped(Direction):
                     first_zero = min(first_zero, self.norms[group] / shrinking)
                     for a in range(self.starts[group], self.starts[group + 1]):
                         self.trial[self.members[a]] = -self.point[self.members[a]]
-            if self.accept(metric, theta):
+            if self.accept(preconditioner, theta):
                 return first_zero < 1 and first_zero <= length
             if length < SHORTEST * first_zero:
                 break
@@ -388,16 +393,18 @@ cdef class Grouped(Direction):
                 length /= CUT
         return False
 
-    cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
-        cdef Py_ssize_t max_rounds = EXACT_ROUNDS if metric.is_exact else ROUGH_ROUNDS
-        cdef double small_share = EXACT if metric.is_exact else ROUGH_ROUND
+    cdef int propose(
+        self, Position at, Evaluator evaluator, Preconditioner preconditioner
+    ) except -1 nogil:
+        cdef Py_ssize_t max_rounds = EXACT_ROUNDS if preconditioner.is_exact else ROUGH_ROUNDS
+        cdef double small_share = EXACT if preconditioner.is_exact else ROUGH_ROUND
         cdef double before
-        if at.previous == NULL or metric.is_exact:
+        if at.previous == NULL or preconditioner.is_exact:
             self.count = 0
         else:
-            self.remember(at, metric)
-        self.read_diagonal(metric)
-        self.predict_pairs(metric)
+            self.remember(at, preconditioner)
+        self.read_diagonal(preconditioner)
+        self.predict_pairs(preconditioner)
 
         memcpy(self.point, at.point.theta, self.n * sizeof(double))
         memcpy(self.slope, at.point.gradient, self.n * sizeof(double))
@@ -406,13 +413,14 @@ cdef class Grouped(Direction):
         self.stiffness = 1
         for _ in range(max_rounds):
             before = self.gain
-            self.take_proximal_step(metric, at.point.theta)
+            self.take_proximal_step(preconditioner, at.point.theta)
             # Newton's steps go on until the groups that are left have their optimum. A proximal
             # step before that would bring the others straight back.
             while True:
                 self.find_pulls()
-                self.find_newton_step(metric)
-                if not (self.take_newton_step(metric, at.point.theta) and metric.is_exact):
+                self.find_newton_step(preconditioner)
+                has_moved = self.take_newton_step(preconditioner, at.point.theta)
+                if not (has_moved and preconditioner.is_exact):
                     break
             if self.gain - before <= small_share * self.gain:
                 break

@@ -1,6 +1,6 @@
 from .._kernels.memory cimport Buffers
 from .evaluator cimport Evaluator
-from .metric cimport Metric
+from .preconditioner cimport Preconditioner
 
 
 cdef class ConjugateGradients(Buffers):
@@ -8,6 +8,10 @@ cdef class ConjugateGradients(Buffers):
     cdef double *work
 
     cdef double solve(
-        self, Evaluator evaluator, Metric metric, const double *theta, const double *vector,
+        self,
+        Evaluator evaluator,
+        Preconditioner preconditioner,
+        const double *theta,
+        const double *vector,
         double forcing, Py_ssize_t max_products, double *out,
     ) except? -1 nogil

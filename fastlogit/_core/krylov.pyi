@@ -1,11 +1,11 @@
 import numpy as np
 
 from .evaluator import Evaluator
-from .metric import Metric
+from .preconditioner import Preconditioner
 
 def conjugate_gradients(
     evaluator: Evaluator,
-    metric: Metric,
+    preconditioner: Preconditioner,
     theta: np.ndarray,
     vector: np.ndarray,
     forcing: float,

@@ -7,7 +7,7 @@ from libc.string cimport memcpy, memset
 from .._kernels.linalg cimport add_scaled, dot
 from .._kernels.memory cimport doubles
 
-cdef double NO_CURVATURE = 1e-15  # A smaller share of the metric's curvature is rounding.
+cdef double NO_CURVATURE = 1e-15  # A smaller share of the preconditioner's curvature is rounding.
 
 
 cdef class ConjugateGradients(Buffers):
@@ -16,10 +16,14 @@ cdef class ConjugateGradients(Buffers):
         self.work = self.vector(3 * n_params)
 
     cdef double solve(
-        self, Evaluator evaluator, Metric metric, const double *theta, const double *vector,
+        self,
+        Evaluator evaluator,
+        Preconditioner preconditioner,
+        const double *theta,
+        const double *vector,
         double forcing, Py_ssize_t max_products, double *out,
     ) except? -1 nogil:
-        """out ≈ (H + l2)⁻¹ vector, over the coefficients that the metric does not hold.
+        """out ≈ (H + l2)⁻¹ vector, over the coefficients that the preconditioner does not hold.
 
         It ends once r·M⁻¹r has shrunk by `forcing`, and returns how far that has shrunk.
         """
@@ -30,20 +34,20 @@ cdef class ConjugateGradients(Buffers):
         cdef double curvature, previous
         memset(out, 0, n * sizeof(double))
         memcpy(residual, vector, n * sizeof(double))
-        metric.solve(residual, search)
+        preconditioner.solve(residual, search)
         cdef double size = dot(residual, search, n), initial = size
         for count in range(max_products):
             if not size > forcing * initial:
                 break
-            metric.multiply(evaluator, theta, search, spare)
+            preconditioner.multiply(evaluator, theta, search, spare)
             curvature = dot(search, spare, n)
             if not curvature > NO_CURVATURE * size:
-                # With no step yet, the metric's own is better than none.
+                # With no step yet, the preconditioner's own is better than none.
                 add_scaled(out, 1 if count == 0 else 0, search, n)
                 break
             add_scaled(out, size / curvature, search, n)
             add_scaled(residual, -size / curvature, spare, n)
-            metric.solve(residual, spare)
+            preconditioner.solve(residual, spare)
             previous = size
             size = dot(residual, spare, n)
             for i in range(n):
@@ -52,15 +56,18 @@ cdef class ConjugateGradients(Buffers):
 
 
 def conjugate_gradients(
-    Evaluator evaluator not None, Metric metric not None, theta not None, vector not None,
+    Evaluator evaluator not None,
+    Preconditioner preconditioner not None,
+    theta not None,
+    vector not None,
     double forcing, Py_ssize_t max_products,
 ):
     cdef Py_ssize_t n = evaluator.n_features * evaluator.n_scores
-    out = np.empty(metric.penalty.shape)
+    out = np.empty(preconditioner.penalty.shape)
     cdef ConjugateGradients krylov = ConjugateGradients(n)
     cdef const double *at = doubles(theta, n)
     cdef const double *target = doubles(vector, n)
     cdef double *solution = doubles(out, n)
     with nogil:
-        krylov.solve(evaluator, metric, at, target, forcing, max_products, solution)
+        krylov.solve(evaluator, preconditioner, at, target, forcing, max_products, solution)
     return out

@@ -6,7 +6,7 @@ from .._kernels.linalg cimport add_scaled, dot
 from .._kernels.pool cimport count_shards, share_out
 from .directions cimport Direction, Position
 from .evaluator cimport Evaluator
-from .metric cimport Metric
+from .preconditioner cimport Preconditioner
 from .penalty cimport Penalty
 
 cdef enum:
@@ -18,7 +18,8 @@ cdef double SWEEP_TIME = 0.2  # Nominal nanoseconds, for each coefficient of eac
 cdef double SHARD_COST = 2000  # As that of adding up so many numbers. It keeps shards few.
 cdef double LEAST_CURVATURE = 1e-10  # Of a step's first slope. A smaller s·y is rounding.
 cdef double HUGE_SCALE = 1e300  # A larger one comes from a y that is as good as zero.
-cdef double LEAST_ESTIMATE = 0.25  # Of the metric's own. Pairs may remember curvature that is gone.
+# Of the preconditioner's own. Pairs may remember curvature that is gone.
+cdef double LEAST_ESTIMATE = 0.25
 
 cdef struct Sweep:
     double *lines[MAX_LINES]
@@ -65,7 +66,7 @@ cdef int combine_shard(void *argument, Py_ssize_t shard) except -1 nogil:
 
 
 cdef class LBFGS(Direction):
-    """Steps s and gradient changes y, under a fixed metric M.
+    """Steps s and gradient changes y, under a fixed preconditioner M.
 
     Its lines are z, s, z, ..., s, z, the oldest first, where z = M⁻¹g. So M⁻¹y is the difference of
     two lines. The two-loop recursion runs on their inner products, and a direction takes two
@@ -152,7 +153,9 @@ cdef class LBFGS(Direction):
         weights[2 * pairs] -= scale
         return scale
 
-    cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
+    cdef int propose(
+        self, Position at, Evaluator evaluator, Preconditioner preconditioner
+    ) except -1 nogil:
         cdef Sweep *sweep = &self.sweep
         cdef double scale = min(self.scale, 1), slope = 0
         cdef Py_ssize_t i
@@ -168,14 +171,15 @@ cdef class LBFGS(Direction):
             if sweep.count > 2 * self.capacity:
                 self.forget(1)
             sweep.count += 2
-        metric.solve(sweep.g, sweep.lines[sweep.count - 1])
+        preconditioner.solve(sweep.g, sweep.lines[sweep.count - 1])
 
         cdef bint is_curved = self.measure(evaluator.threads)
         cdef double plain = self.along[sweep.count - 1]  # g·M⁻¹g
         if is_curved:
             scale = self.two_loops(sweep.count // 2, sweep.weights)
             slope = dot(sweep.weights, self.along, sweep.count)
-        if not (0 < scale < HUGE_SCALE and slope < 0):  # It starts afresh, by the metric alone.
+        # It starts afresh, by the preconditioner alone.
+        if not (0 < scale < HUGE_SCALE and slope < 0):
             if is_curved:
                 scale = 1
             self.forget(sweep.count // 2)

@@ -1,6 +1,6 @@
 """L1 and bounds without a Hessian: L-BFGS among the coefficients that are free to move.
 
-It is a two-metric projection (Gafni and Bertsekas, 1984) onto the point's orthant.
+It is a two-preconditioner projection (Gafni and Bertsekas, 1984) onto the point's orthant.
 """
 
 from libc.math cimport INFINITY
@@ -10,11 +10,12 @@ from libc.string cimport memcpy
 from .._kernels.linalg cimport add_scaled, dot
 from .directions cimport Direction, Position
 from .evaluator cimport Evaluator
-from .metric cimport Metric, Scaled
+from .preconditioner cimport Preconditioner, Scaled
 from .penalty cimport Penalty, Terms, least_slope
 
 cdef double REACH = 0.15  # The share of its own step within which an edge holds a coefficient.
-cdef double FIRST_SCALE = 0.7  # Of the metric's step, before any pair has measured the curvature.
+# Of the preconditioner's step, before any pair has measured the curvature.
+cdef double FIRST_SCALE = 0.7
 
 cdef enum:
     PAIRS = 8  # That it remembers. Each costs four sweeps over the coefficients, at every step.
@@ -50,8 +51,8 @@ cdef class Orthant(Direction):
         self.moves = room + 5 * n
         self.changes = self.moves + PAIRS * n
 
-    cdef bint suits(self, Metric metric) except -1:
-        return self.penalty.suits_coordinate_descent and isinstance(metric, Scaled)
+    cdef bint suits(self, Preconditioner preconditioner) except -1:
+        return self.penalty.suits_coordinate_descent and isinstance(preconditioner, Scaled)
 
     cdef void find_region(self, Position at, const double *inverses) noexcept nogil:
         """Fills `slope`, `low`, `high`, `alone` and `held`."""
@@ -87,7 +88,7 @@ cdef class Orthant(Direction):
         self.curvatures[k] = dot(s, y, self.n)
         self.count += 1
 
-    cdef int two_loops(self, Metric metric) except -1 nogil:
+    cdef int two_loops(self, Preconditioner preconditioner) except -1 nogil:
         """step = the inverse Hessian times the slope."""
         cdef Py_ssize_t n = self.n, used = 0, age, k, i
         cdef Py_ssize_t order[PAIRS]
@@ -97,14 +98,14 @@ cdef class Orthant(Direction):
         for age in range(min(self.count, PAIRS)):
             k = (self.count - 1 - age) % PAIRS
             if self.curvatures[k] > 0:
-                if used == 0:  # The newest pair scales the metric.
-                    metric.solve(self.changes + k * n, self.step)
+                if used == 0:  # The newest pair scales the preconditioner.
+                    preconditioner.solve(self.changes + k * n, self.step)
                     scale = self.curvatures[k] / dot(self.changes + k * n, self.step, n)
                 alphas[k] = dot(self.moves + k * n, self.spare, n) / self.curvatures[k]
                 add_scaled(self.spare, -alphas[k], self.changes + k * n, n)
                 order[used] = k
                 used += 1
-        metric.solve(self.spare, self.step)
+        preconditioner.solve(self.spare, self.step)
         for i in range(n):
             self.step[i] *= scale
         for age in range(used - 1, -1, -1):
@@ -113,16 +114,18 @@ cdef class Orthant(Direction):
             add_scaled(self.step, scale, self.moves + k * n, n)
         return 0
 
-    cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
+    cdef int propose(
+        self, Position at, Evaluator evaluator, Preconditioner preconditioner
+    ) except -1 nogil:
         cdef double *step = self.step
         cdef Py_ssize_t n = self.n, i
         if at.previous == NULL:
             self.count = 0
-        self.find_region(at, (<Scaled>metric).inverses)
+        self.find_region(at, (<Scaled>preconditioner).inverses)
         if at.previous:
             self.remember(at)
-        metric.hold(self.held)
-        self.two_loops(metric)
+        preconditioner.hold(self.held)
+        self.two_loops(preconditioner)
         for i in range(n):
             step[i] = min(max(-step[i], self.low[i]), self.high[i])
             step[i] = self.alone[i] if self.held[i] else step[i]

@@ -8,7 +8,7 @@ cdef class ProgressWatch:
     # Whether the present point is stuck.
     cdef bint is_stuck
     cdef bint search_has_failed  # The last line search found nothing lower, in float64.
-    cdef double least_estimate  # So far, under this kind of metric.
+    cdef double least_estimate  # So far, under this kind of preconditioner.
     cdef double least_value  # Of the objective, so far.
     cdef Py_ssize_t fruitless  # Iterations in a row that have lowered neither.
     cdef double patience  # More of those are stuck.

@@ -6,7 +6,7 @@ from libc.math cimport INFINITY
 from . import tuning
 
 cdef enum:
-    MAX_STALLS = 3  # Each is a chance for a fresh start or a better metric.
+    MAX_STALLS = 3  # Each is a chance for a fresh start or a better preconditioner.
 
 # The relative rounding error of an objective, by the precision of its pass.
 cdef double FLOAT32_NOISE = 1e-6

@@ -6,7 +6,7 @@ from .certificate cimport Certificate
 from .evaluator cimport Evaluator, Point
 from .krylov cimport ConjugateGradients
 from .loss cimport Loss
-from .metric cimport Coordinates, Dense, Metric
+from .preconditioner cimport Coordinates, Dense, Preconditioner
 from .penalty cimport Penalty
 
 
@@ -29,15 +29,21 @@ cdef class Prover(Buffers):
     cdef double *correction  # and the change of `shift` that would supply it.
 
     cdef int prove(
-        self, const Point *point, double goal, Evaluator rows, Metric metric,
-        Py_ssize_t max_products, Metric guide,
+        self, const Point *point, double goal, Evaluator rows, Preconditioner preconditioner,
+        Py_ssize_t max_products, Preconditioner guide,
     ) except -1 nogil
     cdef int correct(
-        self, const Point *point, const double *slopes, Evaluator rows, Metric metric,
+        self,
+        const Point *point,
+        const double *slopes,
+        Evaluator rows,
+        Preconditioner preconditioner,
         Py_ssize_t max_products, bint is_first,
     ) except -1 nogil
     cdef const double *relax(
-        self, const Point *point, double goal, Coordinates metric
+        self, const Point *point, double goal, Coordinates preconditioner
     ) noexcept nogil
-    cdef bint rules_out_separation(self, const Point *point, Metric metric) noexcept nogil
-    cdef bint is_determined(self, const Point *point, Dense metric) noexcept nogil
+    cdef bint rules_out_separation(
+        self, const Point *point, Preconditioner preconditioner
+    ) noexcept nogil
+    cdef bint is_determined(self, const Point *point, Dense preconditioner) noexcept nogil

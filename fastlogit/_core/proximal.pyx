@@ -15,7 +15,7 @@ from .._kernels.pool cimport account
 from .directions cimport Direction, Position
 from .evaluator cimport Evaluator
 from .krylov cimport ConjugateGradients
-from .metric cimport Coordinates, Dense, Metric
+from .preconditioner cimport Coordinates, Dense, Preconditioner
 from .penalty cimport Penalty, Terms, growth, proximal_step
 
 cdef enum:
@@ -83,7 +83,7 @@ cdef inline double corner_ahead(Subproblem *model, Py_ssize_t i, double directio
 
 
 cdef class Proximal(Direction):
-    """Under a metric with `Coordinates`. A `Dense` one that is not exact gets BFGS updates."""
+    """It needs `Coordinates`. A `Dense` preconditioner that is not exact gets BFGS updates."""
 
     cdef Subproblem model
     cdef ConjugateGradients krylov
@@ -101,25 +101,25 @@ cdef class Proximal(Direction):
             terms=penalty.terms, theta=NULL, gradient=NULL, step=self.step, gain=0
         )
 
-    cdef bint suits(self, Metric metric) except -1:
-        return self.penalty.suits_coordinate_descent and isinstance(metric, Coordinates)
+    cdef bint suits(self, Preconditioner preconditioner) except -1:
+        return self.penalty.suits_coordinate_descent and isinstance(preconditioner, Coordinates)
 
     cdef inline double move(
-        self, Coordinates metric, Py_ssize_t i, double slope, double step
+        self, Coordinates preconditioner, Py_ssize_t i, double slope, double step
     ) noexcept nogil:
         """Sets one coordinate of the step, and returns what that gains."""
         cdef Subproblem *model = &self.model
         cdef double change = step - self.step[i]
         cdef double gain = -(
-            change * (slope + change * metric.diagonal[i] / 2)
+            change * (slope + change * preconditioner.diagonal[i] / 2)
             + model.terms.l1[i] * growth(model.theta[i] + self.step[i], change)
         )
         self.step[i] = step
         model.gain += gain
-        metric.move(i, change)
+        preconditioner.move(i, change)
         return gain
 
-    cdef double sweep(self, Coordinates metric, bint *support_changed) noexcept nogil:
+    cdef double sweep(self, Coordinates preconditioner, bint *support_changed) noexcept nogil:
         """One round of coordinate descent. Returns what it gains."""
         cdef Subproblem *model = &self.model
         cdef const Terms *terms = &model.terms
@@ -128,10 +128,10 @@ cdef class Proximal(Direction):
         cdef Py_ssize_t i
         support_changed[0] = False
         for i in range(self.n):
-            curvature, theta = metric.diagonal[i], model.theta[i]
-            if curvature < 0:  # The metric says that it should not move.
+            curvature, theta = preconditioner.diagonal[i], model.theta[i]
+            if curvature < 0:  # The preconditioner says that it should not move.
                 continue
-            slope = model.gradient[i] + metric.response(i)
+            slope = model.gradient[i] + preconditioner.response(i)
             if self.step[i] == -theta and fabs(slope) <= terms.l1[i]:
                 continue
             if curvature > 0:
@@ -140,11 +140,11 @@ cdef class Proximal(Direction):
                 step = proximal_step(terms, i, theta, 0, 0) if terms.l1[i] else 0
             if step != self.step[i]:
                 was_free = is_free(model, i)
-                gain += self.move(metric, i, slope, step)
+                gain += self.move(preconditioner, i, slope, step)
                 support_changed[0] |= was_free != is_free(model, i)
         return gain
 
-    cdef int hold_corners(self, Coordinates metric, double *downhill) except -1 nogil:
+    cdef int hold_corners(self, Coordinates preconditioner, double *downhill) except -1 nogil:
         """Also gives the other coefficients' slopes, negated."""
         cdef Subproblem *model = &self.model
         cdef double l1, pull
@@ -155,33 +155,34 @@ cdef class Proximal(Direction):
             if not self.held[i]:
                 l1 = model.terms.l1[i]
                 pull = l1 if model.theta[i] + self.step[i] > 0 else -l1
-                downhill[i] = -model.gradient[i] - metric.response(i) - pull
-        return metric.hold(self.held)
+                downhill[i] = -model.gradient[i] - preconditioner.response(i) - pull
+        return preconditioner.hold(self.held)
 
-    cdef int solve_free(self, Coordinates metric, Evaluator evaluator) except -1 nogil:
+    cdef int solve_free(self, Coordinates preconditioner, Evaluator evaluator) except -1 nogil:
         """Minimises over the free coefficients. Returns whether it surely got there."""
-        self.hold_corners(metric, self.room)
-        if metric.factorise(self.is_crawling):
-            return self.solve_by_factor(metric)
-        return self.solve_by_products(metric, evaluator)
+        self.hold_corners(preconditioner, self.room)
+        if preconditioner.factorise(self.is_crawling):
+            return self.solve_by_factor(preconditioner)
+        return self.solve_by_products(preconditioner, evaluator)
 
-    cdef int solve_by_factor(self, Coordinates metric) except -1 nogil:
+    cdef int solve_by_factor(self, Coordinates preconditioner) except -1 nogil:
         """Each coefficient is held at the corner that it meets, and the others are aimed again."""
         cdef double *downhill = self.room
         cdef double *direction = self.room + self.n
         cdef double *position = self.room + 2 * self.n
         cdef double *corners = self.room + 3 * self.n
         cdef double fraction, reach
-        cdef Py_ssize_t count = metric.n_free, blocker, a, i
+        cdef Py_ssize_t count = preconditioner.n_free, blocker, a, i
         for a in range(count):
-            downhill[a], position[a] = downhill[metric.free[a]], self.step[metric.free[a]]
+            downhill[a] = downhill[preconditioner.free[a]]
+            position[a] = self.step[preconditioner.free[a]]
         for _ in range(count):
             memcpy(direction, downhill, count * sizeof(double))
-            solve(metric.factor, count, direction)
+            solve(preconditioner.factor, count, direction)
             fraction, blocker = 1, -1
             for a in range(count):
                 if direction[a] != 0:
-                    corners[a] = corner_ahead(&self.model, metric.free[a], direction[a])
+                    corners[a] = corner_ahead(&self.model, preconditioner.free[a], direction[a])
                     reach = (corners[a] - position[a]) / direction[a]
                     if reach < fraction:
                         fraction, blocker = max(reach, 0), a
@@ -189,17 +190,20 @@ cdef class Proximal(Direction):
             if blocker < 0:
                 break
             position[blocker] = corners[blocker]
-            metric.n_free = -1  # Its factor is about to lose a row.
+            preconditioner.n_free = -1  # Its factor is about to lose a row.
             memcpy(direction, downhill, count * sizeof(double))
             add_scaled(downhill, -fraction, direction, count)
-            delete_row(metric.factor, count, count, blocker)
+            delete_row(preconditioner.factor, count, count, blocker)
             account(20.0 * count * count)
         for a in range(count):
-            i = metric.free[a]
-            self.move(metric, i, self.model.gradient[i] + metric.response(i), position[a])
+            i = preconditioner.free[a]
+            slope = self.model.gradient[i] + preconditioner.response(i)
+            self.move(preconditioner, i, slope, position[a])
         return True
 
-    cdef int solve_by_products(self, Coordinates metric, Evaluator evaluator) except -1 nogil:
+    cdef int solve_by_products(
+        self, Coordinates preconditioner, Evaluator evaluator
+    ) except -1 nogil:
         """Conjugate gradients, and a search along their projection (Moré and Toraldo, 1991)."""
         cdef Subproblem *model = &self.model
         cdef Py_ssize_t n = self.n, i
@@ -209,7 +213,13 @@ cdef class Proximal(Direction):
         cdef double *product = self.room + 3 * n
         cdef double corner, reach, promised, gain, length = 1
         self.krylov.solve(
-            evaluator, metric, model.theta, downhill, SPARSE_FORCING, SPARSE_PRODUCTS, direction
+            evaluator,
+            preconditioner,
+            model.theta,
+            downhill,
+            SPARSE_FORCING,
+            SPARSE_PRODUCTS,
+            direction,
         )
         for _ in range(MAX_CUTS):
             for i in range(n):
@@ -217,7 +227,7 @@ cdef class Proximal(Direction):
                 change[i] = length * direction[i]
                 if fabs(reach) < fabs(change[i]):
                     change[i] = reach
-            metric.multiply(evaluator, model.theta, change, product)
+            preconditioner.multiply(evaluator, model.theta, change, product)
             promised = dot(downhill, change, n)
             gain = promised - dot(change, product, n) / 2
             if gain > FAIR_GAIN * promised > 0:
@@ -233,25 +243,31 @@ cdef class Proximal(Direction):
                 self.step[i] = corner
             else:
                 self.step[i] += change[i]
-            metric.move(i, change[i])
+            preconditioner.move(i, change[i])
         model.gain += gain
         return False
 
-    cdef int refine(self, Dense metric, Evaluator evaluator) except -1 nogil:
+    cdef int refine(self, Dense preconditioner, Evaluator evaluator) except -1 nogil:
         """Corrects the step by the rows' own products. Returns whether it met a corner."""
         cdef Subproblem *model = &self.model
         cdef Py_ssize_t n = self.n, blocker = -1, i
         cdef double *downhill = self.room
         cdef double *direction = self.room + n
         cdef double fraction = 1, corner = 0, reach
-        metric.multiply(evaluator, model.theta, self.step, metric.responses)
+        preconditioner.multiply(evaluator, model.theta, self.step, preconditioner.responses)
         model.gain = -(
-            dot(model.gradient, self.step, n) + dot(metric.responses, self.step, n) / 2
+            dot(model.gradient, self.step, n) + dot(preconditioner.responses, self.step, n) / 2
             + self.penalty.l1_change(model.theta, self.step, 1)
         )
-        self.hold_corners(metric, downhill)
+        self.hold_corners(preconditioner, downhill)
         self.krylov.solve(
-            evaluator, metric, model.theta, downhill, REFINING_FORCING, REFINING_PRODUCTS, direction
+            evaluator,
+            preconditioner,
+            model.theta,
+            downhill,
+            REFINING_FORCING,
+            REFINING_PRODUCTS,
+            direction,
         )
         for i in range(n):
             reach = (corner_ahead(model, i, direction[i]) - self.step[i]) / direction[i]
@@ -265,7 +281,7 @@ cdef class Proximal(Direction):
         model.gain += fraction * (1 - fraction / 2) * dot(downhill, direction, n)
         return blocker >= 0
 
-    cdef int minimise_dense(self, Dense metric, double small_gain) except -1 nogil:
+    cdef int minimise_dense(self, Dense preconditioner, double small_gain) except -1 nogil:
         """Far from the optimum a step need not be exact. Under `small_gain` it is."""
         cdef Subproblem *model = &self.model
         cdef double gain, previous, before = 0
@@ -274,7 +290,7 @@ cdef class Proximal(Direction):
         for _ in range(MAX_ROUNDS):
             previous = INFINITY
             for sweeps in range(LEAST_SWEEPS + self.n // COEFFICIENTS_PER_SWEEP):
-                gain = self.sweep(metric, &support_changed)
+                gain = self.sweep(preconditioner, &support_changed)
                 account(10.0 * self.n * self.n)
                 if gain == 0:
                     return 0
@@ -292,17 +308,17 @@ cdef class Proximal(Direction):
             if model.gain > small_gain and before > ROUGH_ROUND * model.gain:
                 return 0
             before = model.gain
-            is_solved = self.solve_free(metric, None)
+            is_solved = self.solve_free(preconditioner, None)
         return 0
 
-    cdef int minimise_sparse(self, Coordinates metric, Evaluator evaluator) except -1 nogil:
+    cdef int minimise_sparse(self, Coordinates preconditioner, Evaluator evaluator) except -1 nogil:
         cdef double gain, previous, before, first = -1
         cdef bint support_changed
         for _ in range(SPARSE_ROUNDS):
             before = self.model.gain
             previous = INFINITY
             for _ in range(SPARSE_SWEEPS):
-                gain = self.sweep(metric, &support_changed)
+                gain = self.sweep(preconditioner, &support_changed)
                 if first < 0:
                     first = gain
                 if gain <= SPARSE_REST * first and gain < FAST_SWEEP * previous:
@@ -310,26 +326,26 @@ cdef class Proximal(Direction):
                 if gain > SLOW_SWEEP * previous:
                     break
                 previous = gain
-            self.solve_free(metric, evaluator)
+            self.solve_free(preconditioner, evaluator)
             if self.model.gain - before <= SPARSE_ROUND * self.model.gain:
                 break
         return 0
 
-    cdef void update_bfgs(self, Position at, Dense metric) noexcept nogil:
+    cdef void update_bfgs(self, Position at, Dense preconditioner) noexcept nogil:
         cdef Py_ssize_t n = self.n, i
         cdef double *predicted = self.room
         cdef double *change = self.room + n
         for i in range(n):
-            predicted[i] = at.length * dot(metric.matrix + i * n, self.step, n)
+            predicted[i] = at.length * dot(preconditioner.matrix + i * n, self.step, n)
             change[i] = at.point.gradient[i] - at.previous.gradient[i]
         cdef double expected = at.length * dot(predicted, self.step, n)
         cdef double observed = at.length * dot(change, self.step, n)
         if not observed > LEAST_OBSERVED * expected > 0:
             return
         for i in range(n):
-            add_scaled(metric.matrix + i * n, change[i] / observed, change, n)
-            add_scaled(metric.matrix + i * n, -predicted[i] / expected, predicted, n)
-        metric.n_free = -1  # Its factor is out of date.
+            add_scaled(preconditioner.matrix + i * n, change[i] / observed, change, n)
+            add_scaled(preconditioner.matrix + i * n, -predicted[i] / expected, predicted, n)
+        preconditioner.n_free = -1  # Its factor is out of date.
 
     cdef void watch_gain(self, Position at) noexcept nogil:
         """Compares this step's gain with the last one's, which is still the `estimate`."""
@@ -341,22 +357,26 @@ cdef class Proximal(Direction):
         if STALL_SHARE * self.estimate < gain < STALL_GAIN * value:
             self.has_stalled = True
 
-    cdef int propose(self, Position at, Evaluator evaluator, Metric metric) except -1 nogil:
+    cdef int propose(
+        self, Position at, Evaluator evaluator, Preconditioner preconditioner
+    ) except -1 nogil:
         cdef Subproblem *model = &self.model
-        if at.previous and not metric.is_exact and not metric.follows:
-            self.update_bfgs(at, <Dense>metric)
-        (<Coordinates>metric).open_step(at.point)
+        cdef bint lacks_digits
+        if at.previous and not preconditioner.is_exact and not preconditioner.follows:
+            self.update_bfgs(at, <Dense>preconditioner)
+        (<Coordinates>preconditioner).open_step(at.point)
         model.theta = at.point.theta
         model.gradient = at.point.gradient
         model.gain = 0
         memset(self.step, 0, self.n * sizeof(double))
-        if metric.follows:
-            self.minimise_sparse(<Coordinates>metric, evaluator)
+        if preconditioner.follows:
+            self.minimise_sparse(<Coordinates>preconditioner, evaluator)
         else:
-            self.minimise_dense(<Dense>metric, EXACT_WITHIN * at.goal)
-            if self.has_stalled and metric.is_exact and metric.smallest_pivot < LOST_DIGITS:
+            self.minimise_dense(<Dense>preconditioner, EXACT_WITHIN * at.goal)
+            lacks_digits = preconditioner.is_exact and preconditioner.smallest_pivot < LOST_DIGITS
+            if self.has_stalled and lacks_digits:
                 for _ in range(MAX_CUTS):
-                    if not self.refine(<Dense>metric, evaluator):
+                    if not self.refine(<Dense>preconditioner, evaluator):
                         break
         self.penalty.shift_classes(model.theta, self.step)
         self.watch_gain(at)

@@ -14,7 +14,8 @@ cdef struct Standing:
     double null_loss
     Py_ssize_t n_iter
     bint proves, polishes  # As the solver has them.
-    bint metric_follows  # Whether the metric is the Hessian at every point, by columns.
+    # Whether the preconditioner is the Hessian at every point, by columns.
+    bint preconditioner_follows
     bint is_stuck
     bint is_spent  # No iterations are left.
 

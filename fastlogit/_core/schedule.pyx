@@ -60,7 +60,7 @@ cdef class ProofSchedule(Buffers):
             self.polish_mark = INFINITY
         if now.estimate <= min(now.goal, self.polish_mark):
             self.polish_mark = now.estimate / DIGIT
-            if now.metric_follows:
+            if now.preconditioner_follows:
                 self.polish_limit = now.n_iter + EXACT_POLISH_WAIT
             else:
                 self.polish_limit = now.n_iter + POLISH_WAIT

@@ -1,6 +1,6 @@
-from .metric import Dense, Metric
 from .penalty import Penalty
+from .preconditioner import Dense, Preconditioner
 
-class Sliding(Metric):
+class Sliding(Preconditioner):
     def __init__(self, whole: Dense) -> None: ...
     def serve(self, penalty: Penalty, scale: float) -> Sliding: ...

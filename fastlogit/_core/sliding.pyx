@@ -6,7 +6,7 @@ from libc.string cimport memmove, memset
 
 from .._kernels.linalg cimport back_substitute, delete_row, dot, factorise, substitute
 from .._kernels.pool cimport account
-from .metric cimport Dense, Scaled
+from .preconditioner cimport Dense, Scaled
 from .penalty cimport Penalty, is_pinned
 
 cdef double DAMPING = 1e-4  # Of the diagonal. More columns may be free than the rows determine.

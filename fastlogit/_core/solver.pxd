@@ -8,7 +8,7 @@ from .evaluator cimport Evaluator, Point
 from .history cimport History
 from .line_search cimport Line
 from .loss cimport Loss
-from .metric cimport Dense, Metric
+from .preconditioner cimport Dense, Preconditioner
 from .penalty cimport Penalty
 from .progress cimport ProgressWatch
 from .prover cimport Prover
@@ -17,9 +17,9 @@ from .schedule cimport ProofSchedule
 cpdef enum Event:
     GO_ON  # Never returned.
     EVALUATE  # `trial` needs its sums.
-    METRIC  # It has reached the point at which a new metric was wanted.
+    PRECONDITIONER  # It has reached the point at which a new preconditioner was wanted.
     ITERATED
-    REVIEW  # Enough passes have gone by for another metric, or it is stuck.
+    REVIEW  # Enough passes have gone by for another preconditioner, or it is stuck.
     PROOF  # A proof looks within reach.
     SUSPECT  # The classes may be separated.
     DONE
@@ -55,7 +55,7 @@ cdef struct Stride:
     Line line  # The search along it.
     double l1_change  # Of the penalty's L1 part, over the whole step.
     double length  # The part of it that was taken.
-    bint has_previous  # Whether it led from `trial` to `point`, under the present metric.
+    bint has_previous  # Whether it led from `trial` to `point`, under the present preconditioner.
 
 
 @cython.final
@@ -64,7 +64,7 @@ cdef class Solver(Buffers):
     cdef readonly Loss loss
     cdef readonly Penalty penalty
     cdef readonly Evaluator evaluator
-    cdef readonly Metric metric
+    cdef readonly Preconditioner preconditioner
     cdef readonly Direction direction
 
     # Its own parts.
@@ -80,14 +80,15 @@ cdef class Solver(Buffers):
     cdef public bint polishes  # Go on to 8 digits in the coefficients.
     cdef public bint proves  # Otherwise it stops on its estimate, and has no proof.
     cdef public bint keeps_start  # Never try the null model in place of the start.
-    cdef public bint keeps_hessian  # Newton's metric must end as the Hessian at the last point.
+    # Newton's preconditioner must end as the Hessian at the last point.
+    cdef public bint keeps_hessian
     cdef bint is_scoring  # See `use_scoring`.
 
     # Which events its driver wants.
-    cdef public bint proves_itself  # With its own evaluator and metric, and so no `PROOF`.
+    cdef public bint proves_itself  # With its own evaluator and preconditioner, and so no `PROOF`.
     cdef public bint is_watched  # `ITERATED`, at each iteration.
     cdef public bint may_separate  # `SUSPECT`, when it crawls.
-    cdef public bint wants_metric  # `METRIC`, at the next point.
+    cdef public bint wants_preconditioner  # `PRECONDITIONER`, at the next point.
     cdef public double review_at  # `REVIEW`, at this count of passes. Infinity means never.
 
     # Where it is.
@@ -137,7 +138,9 @@ cdef class Solver(Buffers):
     cdef bint can_reuse_hessian(self) noexcept nogil
 
     # Its end.
-    cdef int try_proof(self, Evaluator rows, Metric metric, Py_ssize_t max_products) except -1 nogil
+    cdef int try_proof(
+        self, Evaluator rows, Preconditioner preconditioner, Py_ssize_t max_products
+    ) except -1 nogil
     cdef int end_proved(self, Bound bound) noexcept nogil
     cdef int end_on_estimate(self) except -1 nogil
     cdef int end(self, Status status) noexcept nogil

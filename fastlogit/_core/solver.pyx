@@ -145,14 +145,16 @@ cdef class Solver(Buffers):
         self.phase = ENDED
         self.proved = no_bound()
 
-    def use(self, Metric metric not None, Direction direction not None):
-        is_own = metric.penalty is self.penalty and direction.penalty is self.penalty
-        is_partial = isinstance(metric, Dense) and (<Dense>metric).size != self.penalty.n_params
-        if not is_own or is_partial or not direction.suits(metric):
-            raise ValueError("The metric and the direction do not fit the penalty.")
-        if type(metric) is not type(self.metric):  # Its estimates are on another scale.
+    def use(self, Preconditioner preconditioner not None, Direction direction not None):
+        is_own = preconditioner.penalty is self.penalty and direction.penalty is self.penalty
+        is_dense = isinstance(preconditioner, Dense)
+        is_partial = is_dense and (<Dense>preconditioner).size != self.penalty.n_params
+        if not is_own or is_partial or not direction.suits(preconditioner):
+            raise ValueError("The preconditioner and the direction do not fit the penalty.")
+        # Its estimates are on another scale.
+        if type(preconditioner) is not type(self.preconditioner):
             self.progress.forget_estimates()
-        self.metric = metric
+        self.preconditioner = preconditioner
         self.direction = direction
         self.pairs = NULL
         self.stride.has_previous = False
@@ -162,7 +164,7 @@ cdef class Solver(Buffers):
         cdef Penalty penalty = self.penalty
         self.use(Dense(penalty), direction_for(penalty))
         self.pairs = self.vector(class_pairs(penalty.n_scores) * penalty.n_features ** 2)
-        self.metric.is_exact = True
+        self.preconditioner.is_exact = True
         self.evaluator.use_float32 = False
         self.schedule.looseness = 1
         self.review_at = INFINITY
@@ -213,14 +215,19 @@ cdef class Solver(Buffers):
         self.sums.loss = loss
         self.evaluator.n_passes += 1
 
-    def prove(self, Evaluator rows not None, Metric metric not None, Py_ssize_t max_products=0):
+    def prove(
+        self,
+        Evaluator rows not None,
+        Preconditioner preconditioner not None,
+        Py_ssize_t max_products=0,
+    ):
         """Answers a `PROOF`, with some of the rows. Returns whether it succeeded."""
         fits_rows = (rows.n_features, rows.n_scores) == self.penalty.shape
-        lacks_factor = metric.is_exact and not isinstance(metric, Dense)
-        if metric.penalty is not self.penalty or not fits_rows or lacks_factor:
-            raise ValueError("The rows and the metric do not fit the penalty.")
+        lacks_factor = preconditioner.is_exact and not isinstance(preconditioner, Dense)
+        if preconditioner.penalty is not self.penalty or not fits_rows or lacks_factor:
+            raise ValueError("The rows and the preconditioner do not fit the penalty.")
         with nogil:
-            self.try_proof(rows, metric, max(max_products, REFINING_PRODUCTS))
+            self.try_proof(rows, preconditioner, max(max_products, REFINING_PRODUCTS))
         return self.status == CONVERGED
 
     def prove_by_relaxed(self, Proof relaxed):
@@ -455,26 +462,26 @@ cdef class Solver(Buffers):
         self.stride.has_previous = has_previous
         self.gap = self.point.value - self.floor
         if self.sums.hessian != NULL:
-            (<Dense>self.metric).assemble(self.pairs, self.point.gradient, self.point.value)
-            if self.is_scoring:  # L-BFGS's pairs were for the last metric.
+            (<Dense>self.preconditioner).assemble(self.pairs, self.point.gradient, self.point.value)
+            if self.is_scoring:  # L-BFGS's pairs were for the last preconditioner.
                 self.stride.has_previous = False
-        elif self.wants_metric:
-            self.wants_metric = False
-            return METRIC
+        elif self.wants_preconditioner:
+            self.wants_preconditioner = False
+            return PRECONDITIONER
         return GO_ON
 
     cdef int propose(self) except -1 nogil:
         """Gets a step and an estimate from the direction, and counts the iteration."""
         if self.direction is None:
             with gil:
-                raise ValueError("The solver has no metric.")
+                raise ValueError("The solver has no preconditioner.")
         cdef Position at = Position(
             point=&self.point, previous=NULL, length=self.stride.length,
             goal=goal_for(self.tol, self.point.value),
         )
         if self.stride.has_previous:
             at.previous = &self.trial
-        self.direction.propose(at, self.evaluator, self.metric)
+        self.direction.propose(at, self.evaluator, self.preconditioner)
         if self.n_iter == 0:
             self.rate = FIRST_RATE
         else:
@@ -499,7 +506,7 @@ cdef class Solver(Buffers):
         cdef bint is_past_goal = self.estimate <= self.tol * self.point.value
         # Newton's steps gain digits unless they follow a separation, and would do that until
         # rounding threw the coefficients far out.
-        if self.metric.is_exact or not self.stride.has_previous:
+        if self.preconditioner.is_exact or not self.stride.has_previous:
             is_past_goal &= self.rate < CRAWLING_RATE
         if not self.may_separate or (is_past_goal and not self.schedule.has_doubts()):
             return GO_ON
@@ -521,7 +528,7 @@ cdef class Solver(Buffers):
             n_iter=self.n_iter,
             proves=self.proves,
             polishes=self.polishes,
-            metric_follows=self.metric.follows,
+            preconditioner_follows=self.preconditioner.follows,
             is_stuck=self.progress.is_stuck,
             is_spent=self.is_spent,
         )
@@ -540,11 +547,11 @@ cdef class Solver(Buffers):
             return self.ask_again()
         if not self.proves_itself:
             return PROOF
-        self.try_proof(self.evaluator, self.metric, REFINING_PRODUCTS)
+        self.try_proof(self.evaluator, self.preconditioner, REFINING_PRODUCTS)
         return GO_ON
 
     cdef int plan(self) noexcept nogil:
-        """Ends a fit that can go no further, or lets the driver review the metric."""
+        """Ends a fit that can go no further, or lets the driver review the preconditioner."""
         if self.is_spent:
             return self.end(MAX_ITER)
         if self.progress.is_stuck and not self.point.is_float32:
@@ -567,8 +574,10 @@ cdef class Solver(Buffers):
             self.evaluator.use_float32 = False
         if self.progress.is_stuck:
             self.progress.forget_estimates()
-            # What the direction remembers may be at fault, or a new metric may be on its way.
-            if self.stride.has_previous or self.wants_metric or not self.estimate < INFINITY:
+            # What the direction remembers may be at fault, or a new preconditioner may be on its
+            # way.
+            may_change = self.stride.has_previous or self.wants_preconditioner
+            if may_change or not self.estimate < INFINITY:
                 return self.ask_again()
         if self.outset.is_null and not self.is_scoring and self.penalty.lets_steps_stretch():
             stretch = self.loss.first_stretch(self.estimate, self.point.value)
@@ -600,10 +609,12 @@ cdef class Solver(Buffers):
         return is_short and self.rate < QUADRATIC_RATE
 
     cdef int try_proof(
-        self, Evaluator rows, Metric metric, Py_ssize_t max_products
+        self, Evaluator rows, Preconditioner preconditioner, Py_ssize_t max_products
     ) except -1 nogil:
         cdef double goal = goal_for(self.tol, self.point.value)
-        self.prover.prove(&self.point, goal, rows, metric, max_products, self.metric)
+        self.prover.prove(
+            &self.point, goal, rows, preconditioner, max_products, self.preconditioner
+        )
         cdef Bound bound = self.prover.certificate.bound
         if meets_goal(bound):
             self.excludes_separation = self.prover.excludes_separation

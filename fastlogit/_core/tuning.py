@@ -14,17 +14,17 @@ PATIENCE = 5.0  # Iterations without progress that make a stall.
 SLOW_BELOW = 1e-4  # Under this share of the null model's loss, estimates should fall quickly,
 SLOW_ITERATIONS = 6.0  # and after so many more iterations separation is looked for.
 
-# Metrics.
+# Preconditioners.
 SMALL = 250_000.0  # An exact Newton iteration that takes less needs no plan.
-FIRST_BUDGET = 10.0  # Iterations that the first metric may cost, on dense rows.
+FIRST_BUDGET = 10.0  # Iterations that the first preconditioner may cost, on dense rows.
 FIRST_SPARSE_BUDGET = 4.0
 REBUILD_BUDGET = 1.0  # A later one may cost this share of the time so far.
 REVIEW_CALLS = 12.0  # Calls from Python that the passes between two reviews cost at least,
 REVIEW_SHARE = 0.2  # and their least share of the time since the last build.
 NEWTON_COST = 4.0  # An exact Hessian that costs fewer iterations is formed at every step.
 CRAWL = 100.0  # Under L1, with more iterations than this to go, coordinate descent takes over.
-LONG_RUN = 500.0  # After so many iterations, the rate no longer excuses a poor metric.
-SHORT_STEP = 0.3  # A step that is cut shorter shows that the metric is out of date.
+LONG_RUN = 500.0  # After so many iterations, the rate no longer excuses a poor preconditioner.
+SHORT_STEP = 0.3  # A step that is cut shorter shows that the preconditioner is out of date.
 ROWS_PER_PARAMETER = 8.0  # With fewer, a sample's optimum is a poor start.
 SAMPLE_TOLERANCE = 0.2  # A sample is fitted to this share of its own sampling error.
 RESEMBLANCE = 2.0  # The ratio of diagonals within which one Hessian may stand for another.
@@ -33,7 +33,7 @@ FLOAT32_SKETCH_PIVOT = 1e-5  # Under these pivots, float32's rounding would dist
 FLOAT32_PASS_PIVOT = 1e-7
 ROW_SPACE_BUDGET = 60.0  # Iterations that a start from the products of wide rows may cost.
 BUNDLED_DIAGONAL = 12.0  # Iterations that a diagonal costs, where it slows a whole bundle's read.
-FACTORS = 32.0  # The rank of the metric for wide dense rows.
+FACTORS = 32.0  # The rank of the preconditioner for wide dense rows.
 
 # Dual ascent.
 DUAL_WIDTH = 0.15  # The fewest coefficients, for each entry of X, at which it is used,
@@ -42,7 +42,9 @@ DUAL_EPOCHS = 60.0  # If it would need more, the core takes over.
 DUAL_LEAD = 0.5  # A proof is tried once the next epoch should move under this many goals.
 
 # Blocks that are eliminated.
-ELIMINATION_FALL = 0.02  # The share that the objective falls by before the metric is rebuilt.
+ELIMINATION_FALL = (
+    0.02  # The share that the objective falls by before the preconditioner is rebuilt.
+)
 SCHUR_BUDGET = 60.0  # For each row, what a factor's dense block may cost to form and to factorise.
 WEAK_AFTER = 20.0  # Products for two digits that show factors too weakly connected for a diagonal.
 DENSE_THRESHOLDS = 60.0  # More are eliminated as a chain,

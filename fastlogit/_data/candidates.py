@@ -19,7 +19,7 @@ LARGEST_DOSAGE = 2
 BAND = 512  # Rows whose cache lines serve all the columns of a run.
 
 
-class Block(NamedTuple):
+class CandidateBlock(NamedTuple):
     columns: Any  # (n, m): an array, which may be masked, or a CSC matrix.
     names: tuple[str, ...] | None = None
 
@@ -91,7 +91,7 @@ def is_iterator(candidates: Any) -> bool:
     return hasattr(candidates, "__iter__") and not (is_container or is_table(candidates))
 
 
-def read_blocks(candidates: Any, n_rows: int) -> Iterator[Block]:
+def read_blocks(candidates: Any, n_rows: int) -> Iterator[CandidateBlock]:
     """Of one array, sparse matrix or table. A memory map is not read yet."""
     names = None
     if is_table(candidates):
@@ -120,7 +120,7 @@ def read_blocks(candidates: Any, n_rows: int) -> Iterator[Block]:
                 f"candidates must have X's {n_rows} rows and a column for each model, "
                 f"not shape {part.shape}."
             )
-        yield Block(part, names and names[first : first + part.shape[1]])
+        yield CandidateBlock(part, names and names[first : first + part.shape[1]])
         first += part.shape[1]
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from .._core.diagonal import Diagonal
 from .._core.krylov import conjugate_gradients
-from .._core.metric import Metric
 from .._core.penalty import Penalty
+from .._core.preconditioner import Preconditioner
 from .._kernels.linalg import cholesky, explain, multiply, multiply_transposed, unfold_pairs
 from .._kernels.machine import memory_limit
 from .._kernels.predict import Output
@@ -235,24 +235,31 @@ class _Prober:
         return self.project(vector, among)
 
     def project(self, vector: np.ndarray, among: np.ndarray) -> np.ndarray:
-        metric, vector = self._metric(Penalty(self.zero, None, ~among)), vector * among
+        preconditioner, vector = (
+            self._preconditioner(Penalty(self.zero, None, ~among)),
+            vector * among,
+        )
         whole = (abs(vector) * self.sizes).max()
         for forcing in (1e-20, 1e-6):  # Past rounding, a singular system would diverge.
             product = self.rows.answer(self.zero, vector, np.inf, False, False).gradient
             if not (abs(product) > ROUNDING * whole * self.sizes)[among].any():
                 break
-            vector = vector - self._solve(metric, product, forcing)
+            vector = vector - self._solve(preconditioner, product, forcing)
         return np.where(abs(vector) * self.sizes > DEPENDENT * whole, vector, 0)
 
-    def _metric(self, pins: Penalty) -> Metric:
+    def _preconditioner(self, pins: Penalty) -> Preconditioner:
         if self.rows.block is not None:
             return self.rows.block.eliminate(self.rows, pins, self.zero)
         return Diagonal(pins, self.sums.first, self.sums.diagonal, np.empty((0, 2), np.intp))
 
-    def _solve(self, metric: Metric, vector: np.ndarray, forcing: float) -> np.ndarray:
-        if isinstance(metric, Elimination):
-            return metric.solve_exactly(self.rows, self.zero, vector, forcing)
-        return conjugate_gradients(self.rows, metric, self.zero, vector, forcing, self.products)
+    def _solve(
+        self, preconditioner: Preconditioner, vector: np.ndarray, forcing: float
+    ) -> np.ndarray:
+        if isinstance(preconditioner, Elimination):
+            return preconditioner.solve_exactly(self.rows, self.zero, vector, forcing)
+        return conjugate_gradients(
+            self.rows, preconditioner, self.zero, vector, forcing, self.products
+        )
 
 
 def _by_probing(ties: Data, free: np.ndarray, products: int) -> NullSpace:

@@ -2,7 +2,7 @@
 
 from libc.math cimport NAN
 
-from .._core.metric cimport Dense
+from .._core.preconditioner cimport Dense
 from .._kernels.rows cimport Reading
 from .._objective.ranges cimport Figures, RangeFits
 from .._objective.split cimport SOUND
@@ -31,9 +31,9 @@ cdef class FirthRangeFits(RangeFits):
         return self.firth.largest_bend <= SAFE_BEND
 
     cdef int estimate(self, Reading *reading, double *covariance) except -1 nogil:
-        """From the plain information, which is not the solver's metric."""
+        """From the plain information, which is not the solver's preconditioner."""
         self.firth.move_to(self.solver.point.theta, 0)
-        (<Dense>self.solver.metric).assemble(self.firth.hessian, NULL, 0)
+        (<Dense>self.solver.preconditioner).assemble(self.firth.hessian, NULL, 0)
         return RangeFits.estimate(self, reading, covariance)
 
     cdef int record(self, Reading *reading, double *theta, Figures *figures) except -1 nogil:

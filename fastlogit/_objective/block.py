@@ -10,8 +10,8 @@ import numpy as np
 from .._core import tuning
 from .._core.evaluator import Evaluator
 from .._core.krylov import conjugate_gradients
-from .._core.metric import Restrictable
 from .._core.penalty import Penalty
+from .._core.preconditioner import Restrictable
 from .._kernels.linalg import cholesky, cholesky_solve
 from .costs import Shape
 

@@ -1,7 +1,7 @@
 from typing import Any
 
-from .._core.metric import Coordinates
 from .._core.penalty import Penalty
+from .._core.preconditioner import Coordinates
 
 class ColumnHessian(Coordinates):
     def __init__(self, penalty: Penalty, rows: Any) -> None: ...

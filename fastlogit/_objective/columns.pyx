@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from .._core.evaluator cimport Evaluator, Point
-from .._core.metric cimport Coordinates, damped
+from .._core.preconditioner cimport Coordinates, damped
 from .._core.penalty cimport Penalty, is_pinned
 from .._kernels cimport linalg
 from .._kernels.linalg cimport add_scaled, dot

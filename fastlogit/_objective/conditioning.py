@@ -13,9 +13,9 @@ import numpy as np
 from .._data.design import Design
 from .._kernels.linalg import cholesky
 from .batch import Batch
-from .sketches import weighted_gram
 from .evaluation import Data
 from .objective import NonFiniteError
+from .sketches import weighted_gram
 
 WEAK = 1e-4  # A column of which earlier ones leave a smaller share costs too many digits.
 MAX_ROUNDS = 4  # Each gains about eight digits, so a column that needs more is aliased.

@@ -7,7 +7,7 @@ from libc.math cimport NAN, isnan, log
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
-from .._core.metric cimport Dense, unpack_pairs
+from .._core.preconditioner cimport Dense, unpack_pairs
 from .._core.penalty cimport is_pinned
 from .._core.solver cimport CONVERGED, DONE, Solver, accuracy_promise
 from .._kernels cimport linalg
@@ -245,12 +245,12 @@ cdef class RangeFits(Buffers):
         cdef Py_ssize_t n = self.solver.penalty.n_params, size, i, j
         cdef double *root = self.room
         cdef double total
-        self.solver.metric.hold(NULL)
-        if not self.solver.metric.smallest_pivot > SOUND:
+        self.solver.preconditioner.hold(NULL)
+        if not self.solver.preconditioner.smallest_pivot > SOUND:
             return False
-        cdef const Py_ssize_t *free = (<Dense>self.solver.metric).free
-        size = (<Dense>self.solver.metric).n_free
-        linalg.invert((<Dense>self.solver.metric).factor, size, root)
+        cdef const Py_ssize_t *free = (<Dense>self.solver.preconditioner).free
+        size = (<Dense>self.solver.preconditioner).n_free
+        linalg.invert((<Dense>self.solver.preconditioner).factor, size, root)
         for i in range(size):
             for j in range(i, size):
                 total = inner(root + i * size + j, root + j * size + j, size - j)

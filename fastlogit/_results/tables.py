@@ -17,11 +17,15 @@ LATEX_ESCAPES = str.maketrans(
     | {
         mark: f"\\text{name}{{}}"
         for mark, name in {
-            "\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater",
+            "\\": "backslash",
+            "~": "asciitilde",
+            "^": "asciicircum",
+            "<": "less",
+            ">": "greater",
             "|": "bar",
         }.items()
     }
-)  # fmt: skip
+)
 
 
 class Table(NamedTuple):

@@ -1,1 +1,1 @@
-"""Plans for the core: where it starts, which metrics and proofs it gets, and on which columns."""
+"""Plans for the core: its start, its preconditioners, its proofs and its columns."""

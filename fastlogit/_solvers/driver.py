@@ -69,7 +69,7 @@ def _conclude(solver: Solver, control: Control, status: str) -> Solution:
 
 
 class Run:
-    """The `plan` is where to start among the metrics, or a block to eliminate.
+    """The `plan` is where to start among the preconditioners, or a block to eliminate.
 
     Without one, it is Newton's method.
     """
@@ -97,8 +97,10 @@ class Run:
     @property
     def needs_own_read(self) -> bool:
         """Whether the next evaluation must give more than the loss and the gradient."""
-        metric = self.solver.metric
-        return self.objective.planned is not None or (metric is not None and metric.is_exact)
+        preconditioner = self.solver.preconditioner
+        return self.objective.planned is not None or (
+            preconditioner is not None and preconditioner.is_exact
+        )
 
     def finish(self, evaluates: bool = True) -> Solution | None:
         """Without `evaluates`, it returns None whenever the solver needs a plain evaluation."""
@@ -119,8 +121,8 @@ class Run:
             elif event == Event.PROOF:
                 self.proofs.prove()
             elif self.planner is not None:
-                (self.planner.build if event == Event.METRIC else self.planner.review)()
-                if solver.proves and not solver.metric.is_exact:
+                (self.planner.build if event == Event.PRECONDITIONER else self.planner.review)()
+                if solver.proves and not solver.preconditioner.is_exact:
                     self.proofs.refresh()
         if solver.status == Status.NOT_FINITE:
             raise NonFiniteError
@@ -152,7 +154,7 @@ class Run:
         """
         solver, shape, theta = self.solver, self.objective.shape, self.solver.theta
         goal = solver.tol * solver.value
-        if not (solver.metric.is_exact and solver.estimate <= goal):
+        if not (solver.preconditioner.is_exact and solver.estimate <= goal):
             return False
         level = RELAXED_SHARE * goal / shape.rows / (1 + shape.n_scores)
         data = self.objective.data.map(without_saturated, theta, level)

@@ -1,7 +1,7 @@
-"""Keeps the solver's metric good enough where a block is eliminated from the Hessian.
+"""Keeps the solver's preconditioner good enough where a block is eliminated from the Hessian.
 
-Such a metric costs a few passes. L-BFGS keeps one while the objective barely moves, and Newton's
-method takes over where that is slow.
+Such a preconditioner costs a few passes. L-BFGS keeps one while the objective barely moves, and
+Newton's method takes over where that is slow.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from .planner import LAST_RESORT, use_newton
 from .plans import WHOLE, Prices, is_small
 
 PAIRS = 12  # Of L-BFGS. A run that outlasts them is slow.
-LEAST_AGE = 3  # The iterations that a metric serves, so that the pairs are of some use.
+LEAST_AGE = 3  # The iterations that a preconditioner serves, so that the pairs are of some use.
 
 
 def suits_elimination(objective: Objective) -> bool:
@@ -43,32 +43,33 @@ class EliminationPlanner:
         self.objective, self.solver = objective, solver
         self.is_slow = False
         self.built_at, self.value_at_build, self.passes_at_step = 0, math.inf, objective.n_passes
-        solver.wants_metric, solver.review_at, solver.looseness = True, 0, 1
+        solver.wants_preconditioner, solver.review_at, solver.looseness = True, 0, 1
 
     def build(self) -> None:
         solver = self.solver
-        self.metric = self.objective.eliminated(solver.theta)
-        solver.use(self.metric, self._direction(self.metric))
+        self.preconditioner = self.objective.eliminated(solver.theta)
+        solver.use(self.preconditioner, self._direction(self.preconditioner))
         self.built_at, self.value_at_build = solver.n_iter, solver.value
         self.passes_at_step = self.objective.n_passes
 
-    def _direction(self, metric: Elimination) -> Direction:
+    def _direction(self, preconditioner: Elimination) -> Direction:
         penalty, last = self.objective.penalty, self.solver.direction
         if not penalty.is_smooth:
             return last or Orthant(penalty)
-        # L-BFGS cannot follow the changing curvature of many small levels that a metric leaves out.
-        if not metric.is_hessian:
+        # L-BFGS cannot follow the changing curvature of many small levels that a preconditioner
+        # leaves out.
+        if not preconditioner.is_hessian:
             return last or Newton(penalty)
         if isinstance(last, LBFGS):
             last.scale = 1
             return last
-        return LBFGS(penalty, PAIRS)  # Its first step under each metric is Newton's.
+        return LBFGS(penalty, PAIRS)  # Its first step under each preconditioner is Newton's.
 
     def review(self) -> None:
         """Before each step, for the point that it will reach."""
         objective, solver = self.objective, self.solver
         if objective.n_passes - self.passes_at_step > tuning.WEAK_AFTER:
-            self.metric.strengthen()
+            self.preconditioner.strengthen()
         self.passes_at_step = objective.n_passes
         if solver.is_stuck and solver.stalls > 1 and self._can_afford_the_whole():
             use_newton(objective, solver)
@@ -77,10 +78,10 @@ class EliminationPlanner:
         self.is_slow |= solver.n_iter >= PAIRS or is_unproved or solver.is_stuck
         has_moved = self.value_at_build > (1 + tuning.ELIMINATION_FALL) * solver.value
         is_old = solver.n_iter - self.built_at >= LEAST_AGE
-        if objective.penalty.is_smooth and (self.is_slow or not self.metric.is_hessian):
-            solver.wants_metric = True
+        if objective.penalty.is_smooth and (self.is_slow or not self.preconditioner.is_hessian):
+            solver.wants_preconditioner = True
         else:
-            solver.wants_metric = is_old and (has_moved or self.is_slow)
+            solver.wants_preconditioner = is_old and (has_moved or self.is_slow)
 
     def _can_afford_the_whole(self) -> bool:
         shape = self.objective.shape

@@ -20,7 +20,8 @@ from .control import Control, Iteration, Solution
 from .driver import Run
 
 SAME_VALUE = 1e-10  # Two minima that differ by less, in proportion, are one or are tied.
-# The metric overstates the curvature, so the estimate understates the distance that is left.
+# The preconditioner overstates the curvature, so the estimate understates the distance that is
+# left.
 UNDERSTATEMENT = 10
 # With no proof the objective may be all but flat, and minima must be told apart. So whatever was
 # asked, such a descent goes on until its estimate is at rounding.

@@ -1,4 +1,4 @@
-"""Keeps the solver's metric good enough.
+"""Keeps the solver's preconditioner good enough.
 
 It is rebuilt, each time from more rows or with more structure, once the passes since the last
 build have cost about as much as a new one. That bounds the waste on either side, and ends at the
@@ -30,7 +30,7 @@ LAST_RESORT = 3e9  # and this in any case, once it has stalled twice.
 MOST_AFTER_COLUMNS = LAST_RESORT / 4  # For a Hessian that replaces a copy by columns.
 BORDER_ITERATIONS = 3  # A diagonal's exact block may always cost so many iterations,
 BORDER_CALLS = 10  # or so many calls from Python.
-FIRST_REVIEW_RATIO = 1.5  # A metric's price over this is the wait for its first review.
+FIRST_REVIEW_RATIO = 1.5  # A preconditioner's price over this is the wait for its first review.
 PROXIMAL_NEWTON_RATIO = 3  # Under so many times its fixed price, the rows add little to a Hessian.
 
 # The pairs of L-BFGS.
@@ -44,8 +44,10 @@ PROXIMAL_WINDOW_DIVISOR = 2  # or over this under L1 or bounds.
 LEAST_SHORTFALL = 3  # The gap is taken to need dividing by at least this,
 MOST_SHORTFALL = 1e18  # and by at most this, which is past float64's digits.
 ASSUMED_DIGITS = 16  # Where a stall or a short step leaves no rate to go by.
-UNAVOIDABLE_PASSES = 1.5  # Those that remain even with a perfect metric.
-EXPECTED_SAVING = 0.5  # The share of the remaining passes that a better metric is counted on for.
+UNAVOIDABLE_PASSES = 1.5  # Those that remain even with a perfect preconditioner.
+EXPECTED_SAVING = (
+    0.5  # The share of the remaining passes that a better preconditioner is counted on for.
+)
 
 # When a diagonal or a shared block is out of date.
 STALE_AGE = 1.7  # The fit has taken so many times the passes that it had at the build,
@@ -64,11 +66,11 @@ class Forecast(NamedTuple):
 
 
 class Ladder(NamedTuple):
-    """The metrics that a fit may climb through, and where it starts."""
+    """The preconditioners that a fit may climb through, and where it starts."""
 
     prices: Prices
     first: PreconditionerPlan
-    sample: Batch | None = None  # Gives the first metric, if it resembles the data.
+    sample: Batch | None = None  # Gives the first preconditioner, if it resembles the data.
 
 
 class Planner:
@@ -87,7 +89,7 @@ class Planner:
         self.prices = prices
         self.sketcher = Sketcher(objective, sample)
         self.time_before = 0.0  # Up to the end of the last build.
-        self.iteration = prices.iteration  # The time of one, with the present metric.
+        self.iteration = prices.iteration  # The time of one, with the present preconditioner.
         self.started_at = objective.n_passes
         self.built_at = objective.n_passes
         if start is not None:
@@ -104,11 +106,11 @@ class Planner:
     def _order(self, plan: PreconditionerPlan) -> None:
         """The next evaluation also reads what the plan needs, and the solver then asks for it."""
         self.plan = plan
-        self.solver.wants_metric = True
+        self.solver.wants_preconditioner = True
         self.objective.plan(self.sketcher.request(plan))
 
     def build(self) -> None:
-        """Gives the solver the metric that was ordered."""
+        """Gives the solver the preconditioner that was ordered."""
         solver, plan, prices = self.solver, self.plan, self.prices
         border_budget = max(
             BORDER_ITERATIONS * prices.iteration,
@@ -149,7 +151,7 @@ class Planner:
         return int(min(max(pairs, tuning.FEWEST_PAIRS), MOST_PAIRS))
 
     def review(self) -> None:
-        """Orders a better metric, turns to Newton's method, or leaves things as they are."""
+        """Orders a better preconditioner, turns to Newton's method, or does neither."""
         solver, passes = self.solver, self.objective.n_passes
         spent = self._time_since_build()
         earned = max(SINCE_BUILD_FACTOR * spent, WHOLE_FIT_SHARE * self.time_spent)
@@ -207,7 +209,7 @@ class Planner:
         return is_mostly_fixed and not prices.is_smooth
 
     def _upgrade(self, budget: float) -> PreconditionerPlan | None:
-        """A better metric, if at the present rate it would save more than it costs."""
+        """A better preconditioner, if at the present rate it would save more than it costs."""
         current, left = self.plan, self._forecast()
         if left is None or (left.passes - UNAVOIDABLE_PASSES) * self.iteration < current.time:
             return None
@@ -223,7 +225,7 @@ class Planner:
         return plan if is_worthwhile and plan.time <= budget else None
 
     def _forecast(self) -> Forecast | None:
-        """From the last iterations with this metric. None if they are too few."""
+        """From the last iterations with this preconditioner. None if they are too few."""
         solver = self.solver
         divisor = SMOOTH_WINDOW_DIVISOR if self.prices.is_smooth else PROXIMAL_WINDOW_DIVISOR
         window = LEAST_WINDOW + solver.n_iter // divisor
@@ -253,7 +255,7 @@ class Planner:
         return math.log(min(max(scaled_gap / value, LEAST_SHORTFALL), MOST_SHORTFALL))
 
     def _is_stale(self, left: Forecast) -> bool:
-        """Whether the fit has moved far from where its metric was built."""
+        """Whether the fit has moved far from where its preconditioner was built."""
         shape = self.objective.shape
         age = (left.passes_so_far - self.started_at) / max(self.built_at - self.started_at, 1)
         is_wide = shape.rows <= shape.columns
@@ -262,7 +264,7 @@ class Planner:
         return self.value_at_build > fall * left.value and age >= STALE_AGE
 
     def _passes_with(self, plan: PreconditionerPlan, left: Forecast) -> float:
-        """Those that would remain with the plan's metric."""
+        """Those that would remain with the plan's preconditioner."""
         if plan.structure == COLUMNS:  # Its inner iterations are about as many as ours would be.
             return tuning.CRAWL
         if plan.structure >= ROW_SPACE:
@@ -275,4 +277,4 @@ def use_newton(objective: Objective, solver: Solver) -> None:
     objective.plan(None)
     solver.use_newton()
     solver.proves_itself = objective.is_in_memory
-    solver.wants_metric = False
+    solver.wants_preconditioner = False

@@ -18,14 +18,14 @@ from .._objective.objective import Objective
 DIAGONAL, SHARED, BLOCKS, COLUMNS, ROW_SPACE, WHOLE = Structure
 
 # Memory.
-MEMORY_SHARE = 0.25  # Of the limit, what one metric may take.
+MEMORY_SHARE = 0.25  # Of the limit, what one preconditioner may take.
 SHARED_BYTES = 32  # For each entry of the block that all classes share.
 BLOCK_BYTES = 24  # For each entry of each class's own block,
 BLOCK_SCORE_BYTES = 4  # and for each score of each row.
 COLUMNS_BYTES = 40  # For each entry of X, while it is copied by columns.
 ROW_SPACE_BYTES = 32  # For each entry of the row space's matrix.
 
-# The time to build a metric. "Calls" are calls from Python, of `CALL` each.
+# The time to build a preconditioner. "Calls" are calls from Python, of `CALL` each.
 ITERATION_CALLS = 2  # Around one iteration.
 DRAW_CALLS = 4  # To draw a sketch's rows,
 DRAW_ROW_TIME = 3  # with this for each row of X,
@@ -34,14 +34,16 @@ BLOCK_ROW_TIME = 2  # For each row of X, to draw one more class's rows.
 BLOCK_THREADS = 2  # The nominal machine factorises so many blocks at once.
 SETUP_CALLS = 10  # To set up a copy by columns, or the row space.
 COPY_ENTRY_TIME = 15  # For each entry of X, to copy it by columns.
-UPKEEPS_IN_PRICE = 3  # A metric that slows each iteration is charged for so many in advance.
+UPKEEPS_IN_PRICE = (
+    3  # A preconditioner that slows each iteration is charged for so many in advance.
+)
 ROW_PRODUCT_RATE = 160  # Dense columns times rows², in a nanosecond of the rows' inner products.
 ROW_ENTRY_TIME = 20  # For each sparse entry, to prepare those products.
 DENSE_PER_SPARSE = 4  # So many dense entries take as long as a sparse one does there.
 ROW_MATRIX_TIME = 6  # For each entry of the row space's matrix, to fill it.
 ROWS_FACTORISED = 0.7  # The share that is expected to stay in it, as well fitted rows drop out.
 
-# The time that a metric adds to an iteration.
+# The time that a preconditioner adds to an iteration.
 SWEEP_ENTRY_TIME = 8  # For each entry of X and each score, in coordinate descent.
 FACTOR_RATE = 4  # Entries of one large factor that a solve covers in a nanosecond,
 BLOCK_RATE = 8  # and those of the classes' blocks.
@@ -78,10 +80,10 @@ AMPLE_BUDGET = 4  # With so many times its price to spend, the whole Hessian is 
 
 
 class Price(NamedTuple):
-    """The time to build a metric."""
+    """The time to build a preconditioner."""
 
     fixed: float
-    per_row: float = 0  # Of its sketch. Zero for a metric that always reads all the rows.
+    per_row: float = 0  # Of its sketch. Zero for a preconditioner that always reads all the rows.
 
 
 class PreconditionerPlan(NamedTuple):
@@ -103,7 +105,7 @@ def sketches_in_float32(objective: Objective) -> bool:
 
 
 class Prices:
-    """The metrics that suit an objective and fit in memory, and what they cost."""
+    """The preconditioners that suit an objective and fit in memory, and what they cost."""
 
     def __init__(self, objective: Objective, extra_digits: float = 0.0) -> None:
         """`extra_digits` is the log of the usual tolerance over the fit's own."""
@@ -191,7 +193,7 @@ class Prices:
         )
 
     def upkeep(self, structure: Structure) -> float:
-        """What a metric adds to each iteration."""
+        """What a preconditioner adds to each iteration."""
         shape = self.shape
         if structure == DIAGONAL:
             return 0

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from .._core import tuning
-from .._core.metric import Dense
+from .._core.preconditioner import Dense
 from .._core.solver import Solver
 from .._kernels.machine import memory_limit
 from .._objective.batch import Batch
@@ -64,7 +64,7 @@ class Proofs:
             self._correct(self.corrected[:0])
             solver.will_correct(self.corrected)
             solver.looseness = math.inf
-        elif solver.metric.follows:
+        elif solver.preconditioner.follows:
             solver.looseness = RELAXED_LOOSENESS
         else:
             rows = self._affordable_rows(self._count_free(), self._budget())
@@ -116,13 +116,13 @@ class Proofs:
     def prove(self) -> None:
         """Tries the ways that it can afford, the cheapest first, until the solver has a proof."""
         objective, solver = self.objective, self.solver
-        if objective.block is not None and not solver.metric.is_exact:
+        if objective.block is not None and not solver.preconditioner.is_exact:
             self._prove_by_elimination()
             return
         goal = max(solver.tol, LEAST_TOL) * solver.value
         room = goal - solver.uncorrected_gap
         is_last = solver.is_stuck or solver.n_iter >= solver.max_iter
-        if solver.metric.follows:
+        if solver.preconditioner.follows:
             self.failures += 1
             if self._attempt(self.corrected, 1):
                 return
@@ -131,7 +131,7 @@ class Proofs:
                 return
         if products := self._products_to_try():
             self.has_tried_products = products * self.iteration < LAST_RESORT / PRODUCTS_SHARE
-            if solver.prove(objective, solver.metric, int(min(products, MAX_PRODUCTS))):
+            if solver.prove(objective, solver.preconditioner, int(min(products, MAX_PRODUCTS))):
                 return
             if not (self.has_tried_products or is_last):  # The factor is dearer than going on.
                 return
@@ -140,14 +140,14 @@ class Proofs:
         if (is_last or solver.looseness < math.inf) and self._correct_all_free(goal, is_last):
             return
         if is_last:
-            solver.prove(objective, solver.metric, MAX_PRODUCTS)
+            solver.prove(objective, solver.preconditioner, MAX_PRODUCTS)
 
     def _prove_by_elimination(self) -> None:
         """Under separation, an exact Newton step would move some margin by about 1."""
         objective, solver = self.objective, self.solver
-        metric = objective.eliminated(solver.theta)
-        solver.prove(objective, metric, MAX_PRODUCTS)
-        is_exact = objective.penalty.is_smooth and metric.shows_full_rank
+        preconditioner = objective.eliminated(solver.theta)
+        solver.prove(objective, preconditioner, MAX_PRODUCTS)
+        is_exact = objective.penalty.is_smooth and preconditioner.shows_full_rank
         self.excludes_separation = is_exact and solver.proof_is_interior
 
     def _products_to_try(self) -> float:
@@ -203,14 +203,14 @@ class Proofs:
         self.has_used_all = rows == objective.shape.rows
         if not self.has_used_all:
             mover = Objective(objective.data.subset(rows), objective.penalty)
-        elif solver.metric.is_exact:
-            return solver.prove(objective, solver.metric)
+        elif solver.preconditioner.is_exact:
+            return solver.prove(objective, solver.preconditioner)
         mover.n_passes += 1
-        metric = Dense(objective.penalty, features)
+        preconditioner = Dense(objective.penalty, features)
         with np.errstate(all="ignore"):
-            metric.load(mover.data.reduce(Batch.block_hessian, solver.theta, features))
-        metric.is_exact = True
-        if solver.prove(mover, metric):
+            preconditioner.load(mover.data.reduce(Batch.block_hessian, solver.theta, features))
+        preconditioner.is_exact = True
+        if solver.prove(mover, preconditioner):
             return True
         self.failures += not self.has_used_all
         return False

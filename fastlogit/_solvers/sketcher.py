@@ -1,4 +1,4 @@
-"""Where a metric comes from: another fit, a sample, or a read of all the rows."""
+"""Where a preconditioner comes from: another fit, a sample, or a read of all the rows."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core import tuning
 from .._core.diagonal import Diagonal, exclusive_runs
-from .._core.metric import Dense, Metric
+from .._core.preconditioner import Dense, Preconditioner
 from .._core.solver import Solver
 from .._kernels.special import softmax
 from .._objective.batch import Batch
@@ -20,7 +20,6 @@ from .._objective.evaluation import Evaluation, Request, Sketch
 from .._objective.objective import Objective, WarmStart
 from .._objective.row_space import RowSpace
 from .factors import TINY, find_factors, may_have_factors
-from .metrics import NO_RUNS, Blocks, Factored, ThroughRows, levelled
 from .plans import (
     COLUMNS,
     DIAGONAL,
@@ -31,6 +30,7 @@ from .plans import (
     Prices,
     sketches_in_float32,
 )
+from .preconditioners import NO_RUNS, Blocks, Factored, ThroughRows, levelled
 from .sliding import slide
 
 SHARED_HESSIAN_ITERATIONS = 50  # What a Hessian that serves many fits may cost.
@@ -75,7 +75,7 @@ def null_hessian(objective: Objective, is_flat: bool) -> KnownHessian | None:
 
 
 class Sketcher:
-    """`sample`, if it resembles the data, gives the first metric for next to nothing."""
+    """`sample`, if it resembles the data, gives the first preconditioner for next to nothing."""
 
     def __init__(self, objective: Objective, sample: Batch | None) -> None:
         self.objective = objective
@@ -107,8 +107,8 @@ class Sketcher:
             plan.structure, fraction, use_float32=self.use_float32, norm=self.norm, seed=self.builds
         )
 
-    def build(self, plan: PreconditionerPlan, solver: Solver, budget: float) -> Metric:
-        """The plan's metric at the solver's point. `budget` is for a diagonal's exact block."""
+    def build(self, plan: PreconditionerPlan, solver: Solver, budget: float) -> Preconditioner:
+        """At the solver's point. `budget` is for a diagonal's exact block."""
         objective, theta = self.objective, solver.theta
         sketch, sums = self._first_sums(plan, theta)
         self.diagonal = sums.diagonal
@@ -123,17 +123,17 @@ class Sketcher:
                 sums = self._measure(sketch, theta)
             if recalled is None:
                 self._remember(plan, sums)
-            metric = self._assemble(plan, sums, solver, budget)
-            if not sketch.use_float32 or self._pivot(metric) > tuning.FLOAT32_SKETCH_PIVOT:
+            preconditioner = self._assemble(plan, sums, solver, budget)
+            if not sketch.use_float32 or self._pivot(preconditioner) > tuning.FLOAT32_SKETCH_PIVOT:
                 break
             self.use_float32 = False
             sketch = None
-        if 0 < metric.smallest_pivot < tuning.FLOAT32_PASS_PIVOT:
+        if 0 < preconditioner.smallest_pivot < tuning.FLOAT32_PASS_PIVOT:
             objective.use_float32 = False
         self.sample = None  # Both serve only the first build.
         self.known = None
         self.builds += 1
-        return metric
+        return preconditioner
 
     def _first_sums(
         self, plan: PreconditionerPlan, theta: np.ndarray
@@ -151,7 +151,7 @@ class Sketcher:
         return request.sketch, self.objective.evaluate(theta, request)
 
     def _remember(self, plan: PreconditionerPlan, sums: Evaluation) -> None:
-        """A copy for the next fit, since a metric uses up the original."""
+        """A copy for the next fit, since a preconditioner uses up the original."""
         if self.objective.warm is not None and sums.hessian is not None:
             copy = replace(sums, hessian=sums.hessian.copy(), diagonal=self.diagonal)
             self.objective.warm.hessian = KnownHessian(plan, copy)
@@ -184,10 +184,10 @@ class Sketcher:
                 self.sample = None
                 self._learn_norm(whole)
 
-    def _pivot(self, metric: Metric) -> float:
+    def _pivot(self, preconditioner: Preconditioner) -> float:
         if not self.objective.penalty.is_smooth:  # It has yet to be factorised.
-            metric.solved(self.diagonal)
-        return metric.smallest_pivot
+            preconditioner.solved(self.diagonal)
+        return preconditioner.smallest_pivot
 
     def _recall(self, plan: PreconditionerPlan, sums: Evaluation) -> Evaluation | None:
         """Another fit's Hessian at this one's scale, if their diagonals are alike."""
@@ -223,7 +223,7 @@ class Sketcher:
 
     def _assemble(
         self, plan: PreconditionerPlan, sums: Evaluation, solver: Solver, budget: float
-    ) -> Metric:
+    ) -> Preconditioner:
         objective = self.objective
         penalty, shape = objective.penalty, objective.shape
         is_partial = plan.rows < shape.rows
@@ -235,8 +235,8 @@ class Sketcher:
         if plan.structure == ROW_SPACE:
             return ThroughRows(penalty, sums, solver.theta, self._row_space)
         if plan.structure == WHOLE:
-            metric = Dense(penalty, None, is_partial and penalty.is_smooth)
-            return metric.load(sums.hessian, solver.gradient, solver.value)
+            preconditioner = Dense(penalty, None, is_partial and penalty.is_smooth)
+            return preconditioner.load(sums.hessian, solver.gradient, solver.value)
         return Blocks(penalty, sums, solver.gradient, objective.data.threads, dropping=is_partial)
 
     @cached_property
@@ -269,7 +269,7 @@ class Sketcher:
         solve_time = block.n_params**2 / BORDER_SOLVE_RATE
         return build_time <= budget and solve_time <= shape.iteration_time(use_float32=False)
 
-    def _diagonal(self, sums: Evaluation, solver: Solver, budget: float) -> Metric:
+    def _diagonal(self, sums: Evaluation, solver: Solver, budget: float) -> Preconditioner:
         """The diagonal, or whichever of its refinements suits the data."""
         objective, warm = self.objective, self.warm
         shape, penalty = objective.shape, objective.penalty

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._core import tuning
-from .._core.metric import Dense
+from .._core.preconditioner import Dense
 from .._core.sliding import Sliding
 from .._objective.batch import Batch
 from .._objective.costs import cholesky_time
@@ -40,5 +40,5 @@ def slide(
         objective.n_passes += 1
         pairs = objective.data.reduce(Batch.hessian, theta, use_float32)
         warm.sliding = Sliding(Dense(penalty).load(pairs)), curvature
-    metric, curvature_at_build = warm.sliding
-    return metric.serve(penalty, curvature / curvature_at_build)
+    preconditioner, curvature_at_build = warm.sliding
+    return preconditioner.serve(penalty, curvature / curvature_at_build)

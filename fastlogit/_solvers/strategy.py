@@ -29,7 +29,7 @@ from .working_set import WorkingSets, needs_working_sets
 SOLVERS = ("auto", "gd", "lbfgs", "newton", "newton-cg")
 DEAR_READ = 8  # A source's read that costs so many passes carries a Hessian for next to nothing.
 SAMPLE_SHARE = 3  # A sample must have under one row in so many to be worth its copy.
-DEAR_BLOCKS = 3  # Iterations. A first metric that costs more gives way to one shared block.
+DEAR_BLOCKS = 3  # Iterations. A first preconditioner that costs more gives way to one shared block.
 
 
 def solve(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:
@@ -103,7 +103,7 @@ def solve_all_columns(objective: Objective, start: np.ndarray | None, control: C
 def _dependent_features(
     objective: Objective, penalty: Penalty, start: np.ndarray | None
 ) -> tuple[np.ndarray, bool]:
-    """As `aliased_features`. A block's first metric is needed anyway, and may show full rank."""
+    """As `aliased_features`. A block must be eliminated anyway, which may show full rank."""
     if (
         start is not None
         and suits_elimination(objective)

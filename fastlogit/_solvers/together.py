@@ -81,10 +81,10 @@ class BundledRead:
         return bundle_size(use_float32)
 
     def serves(self, run: Run) -> bool:
-        planned, metric = run.objective.planned, run.solver.metric
+        planned, preconditioner = run.objective.planned, run.solver.preconditioner
         if planned is not None and planned.sketch is not None:
             return planned.sketch.structure == Structure.DIAGONAL
-        return metric is None or not metric.is_exact
+        return preconditioner is None or not preconditioner.is_exact
 
     def answer(self, runs: list[Run], use_float32: bool) -> None:
         thetas, sums = [], []

@@ -17,16 +17,16 @@ from fastlogit._core.groups import GroupPenalty
 from fastlogit._core.krylov import conjugate_gradients
 from fastlogit._core.lbfgs import LBFGS
 from fastlogit._core.loss import make_loss
-from fastlogit._core.metric import Dense
 from fastlogit._core.orthant import Orthant
 from fastlogit._core.penalty import Penalty
+from fastlogit._core.preconditioner import Dense
 from fastlogit._core.proximal import Proximal
 from fastlogit._core.solver import Event, Solver, Status, direction_for, null_start
 from fastlogit._objective.columns import ColumnHessian
 from fastlogit._objective.evaluation import Evaluation, Request, Sketch, Structure
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.row_space import RowSpace
-from fastlogit._solvers.metrics import ThroughRows
+from fastlogit._solvers.preconditioners import ThroughRows
 
 NO_RUNS = np.empty((0, 2), np.intp)
 RNG = np.random.default_rng(0)
@@ -143,7 +143,7 @@ def test_a_proof_describes_the_point_that_met_its_goal(penalty):
 def test_there_is_no_proof_short_of_the_goal_or_from_an_estimate():
     penalty = PENALTIES["l2"]
     early = run_newton(penalty, max_iter=1)
-    assert not early.prove(early.evaluator, early.metric)
+    assert not early.prove(early.evaluator, early.preconditioner)
     assert early.gap < np.inf and early.proof is None
     assert run_newton(penalty, proves=False).proof is None
 
@@ -184,7 +184,7 @@ def test_the_groups_gap_is_never_under_the_true_distance(l2, steps):
 
     best = optimize.minimize(value, np.ones(5), tol=1e-12).fun
     solver = run_newton(grouped(l2), 1e-14, steps)
-    solver.prove(solver.evaluator, solver.metric)
+    solver.prove(solver.evaluator, solver.preconditioner)
     assert solver.value - best * (1 + 1e-12) <= solver.gap < solver.value
 
 
@@ -192,7 +192,7 @@ def test_the_groups_gap_is_never_under_the_true_distance(l2, steps):
 @pytest.mark.parametrize("steps", [1, 2, 3])
 @pytest.mark.parametrize("rows", [40, 300])
 def test_the_gap_is_never_under_the_true_distance(penalty, steps, rows):
-    """Wherever the solver is, whichever rows move, and however wrong the metric."""
+    """Wherever the solver is, whichever rows move, and however wrong the preconditioner."""
     data, best = batch_of(X, Y), optimum_of(penalty)
     part, gaps = data.take(np.arange(rows)), []
     for error in (1, 0.1, 7):
@@ -201,9 +201,9 @@ def test_the_gap_is_never_under_the_true_distance(penalty, steps, rows):
         solver.start()
         while solver.run() != Event.DONE:
             pass
-        metric = Dense(penalty).load(error * part.hessian(solver.theta))
-        metric.is_exact = True
-        solver.prove(Objective(part, penalty), metric)
+        preconditioner = Dense(penalty).load(error * part.hessian(solver.theta))
+        preconditioner.is_exact = True
+        solver.prove(Objective(part, penalty), preconditioner)
         assert solver.gap >= solver.value - best - 1e-12 * best
         gaps.append(solver.gap)
     if steps == 3 and rows == 300:
@@ -211,15 +211,15 @@ def test_the_gap_is_never_under_the_true_distance(penalty, steps, rows):
 
 
 @pytest.mark.parametrize("kind", [Newton, Nesterov, LBFGS, Orthant, Proximal])
-def test_each_direction_reaches_the_optimum_under_a_fixed_metric(kind):
+def test_each_direction_reaches_the_optimum_under_a_fixed_preconditioner(kind):
     penalty = PENALTIES["elastic net in a box" if kind in (Orthant, Proximal) else "l2"]
     objective = Objective(data := batch_of(sparse.csr_array(X), Y), penalty)
     sums = objective.evaluate(np.zeros((5, 1)), Request(sketch=Sketch(Structure.DIAGONAL)))
-    metric = Diagonal(penalty, sums.first, sums.diagonal, NO_RUNS)
+    preconditioner = Diagonal(penalty, sums.first, sums.diagonal, NO_RUNS)
     solver = Solver(binomial(), penalty, objective, tol=1e-13, max_iter=500)
     solver.proves = False
     direction = LBFGS(penalty, 3) if kind is LBFGS else kind(penalty)
-    solver.use(ColumnHessian(penalty, data) if kind is Proximal else metric, direction)
+    solver.use(ColumnHessian(penalty, data) if kind is Proximal else preconditioner, direction)
     solver.start()
     assert (solver.run(), solver.status) == (Event.DONE, Status.CONVERGED)
     assert value_of(solver.theta, penalty) == pytest.approx(optimum_of(penalty), rel=1e-10)
@@ -227,7 +227,7 @@ def test_each_direction_reaches_the_optimum_under_a_fixed_metric(kind):
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("kind", ["dense", "conjugate gradients", "through the rows"])
-def test_exact_metrics_solve_the_hessian(kind, classes):
+def test_exact_preconditioners_solve_the_hessian(kind, classes):
     rng, n_scores = np.random.default_rng(1), 1 if classes == 2 else classes
     wide, shape = rng.normal(size=(12, 20)), (21, n_scores)
     penalty = Penalty(np.full(shape, 1e-2))
@@ -239,9 +239,9 @@ def test_exact_metrics_solve_the_hessian(kind, classes):
     elif kind == "through the rows":
         solved = ThroughRows(penalty, sums, theta, RowSpace(data)).solved(vector)
     else:
-        metric = Diagonal(penalty, sums.first, sums.diagonal, NO_RUNS)
+        preconditioner = Diagonal(penalty, sums.first, sums.diagonal, NO_RUNS)
         solved = conjugate_gradients(
-            objective, metric, theta, vector, forcing=1e-24, max_products=500
+            objective, preconditioner, theta, vector, forcing=1e-24, max_products=500
         )
     hessian = hessian_of(np.column_stack([np.ones(12), wide]), theta, penalty.l2)
     assert_close(solved.ravel(), np.linalg.solve(hessian, vector.ravel()), 1e-8)
@@ -252,9 +252,11 @@ def test_the_diagonal_is_exact_on_one_factor():
     penalty, theta = penalty_of(2, shape=(7, 1)), np.linspace(-1, 1, 7)[:, None]
     objective = Objective(batch_of(sparse.csr_array(levels), Y), penalty)
     sums = objective.evaluate(theta, Request(sketch=Sketch(Structure.DIAGONAL)))
-    metric = Diagonal(penalty, sums.first, sums.diagonal, exclusive_runs(objective.neighbours()))
+    preconditioner = Diagonal(
+        penalty, sums.first, sums.diagonal, exclusive_runs(objective.neighbours())
+    )
     hessian = hessian_of(np.column_stack([np.ones(300), levels]), theta, penalty.l2)
-    assert_close(metric.solved(theta**2), np.linalg.solve(hessian, theta**2))
+    assert_close(preconditioner.solved(theta**2), np.linalg.solve(hessian, theta**2))
 
 
 def test_pinned_coefficients_stay_at_zero_whatever_the_bounds():

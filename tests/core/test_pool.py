@@ -67,7 +67,7 @@ def test_one_thread_means_one():
 LONG_PRODUCTS = """
 import numpy as np
 from fastlogit._core.krylov import conjugate_gradients
-from fastlogit._core.metric import Dense
+from fastlogit._core.preconditioner import Dense
 from fastlogit._core.penalty import Penalty
 from fastlogit._data.design import Design
 from fastlogit._objective.batch import Batch

@@ -126,8 +126,13 @@ def test_each_kind_of_candidate_gets_its_status():
     G[0, 5], G[:, 6] = np.inf, y + G[:, -2] / 100
     found = fastlogit.scan(X, y, G, firth=False)
     assert found.status[[0, 1, 3, 4, 5, 6]].tolist() == [
-        "constant", "aliased", "one_class", "separated", "invalid", "separated",
-    ]  # fmt: skip
+        "constant",
+        "aliased",
+        "one_class",
+        "separated",
+        "invalid",
+        "separated",
+    ]
     assert (found.n[2], found.coef[4], found.coef[6]) == (0, -np.inf, np.inf)
     assert np.isnan(found.p_value[:7]).all()
     assert found.converged[7:].all()

@@ -25,7 +25,7 @@ DENSE_CELLS = 8  # An interaction with more combinations of levels is held spars
 Values = dict[int, Any]  # For each part: its `Numbers`, or each row's level, -1 if it is unseen.
 
 
-class Block(NamedTuple):
+class Interaction(NamedTuple):
     """Columns that are the products of some parts', of which the first varies fastest."""
 
     term: str
@@ -40,7 +40,7 @@ class Formula:
     text: str
     responses: list[Part]
     parts: list[Part]
-    blocks: list[Block]
+    blocks: list[Interaction]
     variables: dict[str, tuple[Any, ...] | None]  # The columns, with the categorical ones' levels.
     flags: tuple[str, ...]  # The boolean ones.
     scope: dict[str, Any]  # What its other names stood for when it was fitted.
@@ -60,7 +60,7 @@ class Formula:
     def restore(cls, content: dict[str, Any], schema: Schema) -> Formula:
         for name in ("responses", "parts"):
             content[name] = [Part(**each) for each in content[name]]
-        blocks = [Block(*each) for each in content.pop("blocks")]
+        blocks = [Interaction(*each) for each in content.pop("blocks")]
         formula = cls(**content, blocks=blocks, is_trusted=False)
         formula.require_saveable()
         sizes = (math.prod(map(len, formula._labels(each))) for each in blocks)
@@ -121,13 +121,13 @@ class Formula:
     def _alone(self) -> list[Schema]:
         return [Schema(1, (part.name,), {0: part.levels or ()}) for part in self.parts]
 
-    def is_coded(self, block: Block) -> bool:
+    def is_coded(self, block: Interaction) -> bool:
         """Whether it is one categorical column of the design, which stays integer codes."""
         part = self.parts[block.parts[0]]
         is_plain = part.coding is None or not block.reduced[0]
         return len(block.parts) == 1 and part.levels is not None and is_plain
 
-    def _labels(self, block: Block) -> Iterator[list[str]]:
+    def _labels(self, block: Interaction) -> Iterator[list[str]]:
         for index, is_reduced in zip(block.parts, block.reduced, strict=True):
             part = self.parts[index]
             labels = list(part.labels)
@@ -192,7 +192,7 @@ class Formula:
         values: Values,
         n_rows: int,
         has_unseen: bool = False,
-        blocks: Sequence[Block] | None = None,
+        blocks: Sequence[Interaction] | None = None,
     ) -> Design:
         """Of some of the blocks, by default all. Unseen levels share one more column."""
         blocks = self.blocks if blocks is None else blocks
@@ -218,7 +218,7 @@ class Formula:
             sparse = Sparse.of(hstack(rest + ([sparse.to_csr()] if sparse else []), "csr"))
         return Design(n_rows, as_panels(numeric[:dense]), sparse)
 
-    def _products(self, block: Block, values: Values) -> list[Any]:
+    def _products(self, block: Interaction, values: Values) -> list[Any]:
         """The block's columns one by one, or as a single CSR matrix."""
         terms: list[tuple[int, Any]] = [(0, None)]  # Where each product of numbers starts.
         places, is_present, cells, width = 0, True, [0], 1  # Where each row's levels move it.
@@ -271,7 +271,7 @@ class Formula:
         return [matrix]
 
 
-def _require_room(block: Block, cells: int) -> None:
+def _require_room(block: Interaction, cells: int) -> None:
     require_memory(8.0 * cells, f"The term {block.term}", "Use fewer columns in it, or fit_stream.")
 
 

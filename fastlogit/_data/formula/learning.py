@@ -15,7 +15,7 @@ from ..schema import Schema
 from ..series import Factor, boolean_columns, sort_levels
 from ..spelling import review_levels
 from .columns import Columns
-from .expansion import Block, Formula
+from .expansion import Formula, Interaction
 from .expressions import foreign_parts, parse
 from .parsing import Parsed, declared_order, find_blocks
 from .parts import Numbers, Part, explained
@@ -117,7 +117,9 @@ class Lesson:
         blocks = [
             *find_blocks(tuple(parsed.terms), spanning, has_intercept or bool(parsed.absorbed))
         ]
-        blocks += [Block(parts[i].name, (i,), (False,)) for i in range(len(spanning), len(parts))]
+        blocks += [
+            Interaction(parts[i].name, (i,), (False,)) for i in range(len(spanning), len(parts))
+        ]
         flags = tuple(name for name in variables if name in self.flags)
         return Formula(
             text=parsed.text,

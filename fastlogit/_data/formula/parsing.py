@@ -16,7 +16,7 @@ from ..messages import PACKAGE, listed
 from ..optional import require
 from ..series import Factor
 from .columns import Columns
-from .expansion import Block
+from .expansion import Interaction
 from .expressions import FUNCTIONS, Interpreter, Module, names_in, parse
 from .parts import Part, explained, outcomes_of, response_of
 
@@ -183,7 +183,7 @@ def declared_order(factor: Factor, levels: list[Any] | None, name: str) -> Facto
 @lru_cache(64)
 def find_blocks(
     terms: tuple[tuple[str, tuple[int, ...]], ...], spanning: tuple[bool, ...], has_intercept: bool
-) -> tuple[Block, ...]:
+) -> tuple[Interaction, ...]:
     """formulaic decides which parts leave out their base, on stand-ins of two rows."""
     import pandas
 
@@ -196,7 +196,7 @@ def find_blocks(
     formula = formulaic.Formula(" + ".join([str(int(has_intercept)), *names]))
     structure = formula.get_model_matrix(pandas.DataFrame(stand_ins, range(2))).model_spec.structure
     return tuple(
-        Block(
+        Interaction(
             names[str(row.term)],
             tuple(int(each.factor.expr[1:]) for each in scoped.factors),
             tuple(each.reduced for each in scoped.factors),

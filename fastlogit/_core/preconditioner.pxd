@@ -6,7 +6,7 @@ from .evaluator cimport Evaluator, Point
 from .penalty cimport Penalty
 
 
-cdef class Metric(Buffers):
+cdef class Preconditioner(Buffers):
     cdef readonly Penalty penalty
     cdef public double smallest_pivot
     cdef public bint is_exact
@@ -19,11 +19,11 @@ cdef class Metric(Buffers):
     ) except -1 nogil
 
 
-cdef class Scaled(Metric):
+cdef class Scaled(Preconditioner):
     cdef double *inverses  # Of each coefficient's own curvature.
 
 
-cdef class Coordinates(Metric):
+cdef class Coordinates(Preconditioner):
     cdef double *diagonal
     cdef Py_ssize_t n_free  # Negative while there is no factor.
     cdef Py_ssize_t *free  # The rows of M that are in `factor`.

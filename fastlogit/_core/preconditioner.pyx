@@ -23,7 +23,7 @@ cdef enum:
     STRIP = 16  # Columns that are mirrored at a time, to stay in cache.
 
 
-cdef class Metric(Buffers):
+cdef class Preconditioner(Buffers):
     """A subclass in Python defines `apply(vector)`, and serves smooth problems only.
 
     `is_exact` says that M is the Hessian of the evaluator that it is used with, or nearly.
@@ -61,12 +61,12 @@ cdef class Metric(Buffers):
         return out
 
 
-cdef class Scaled(Metric):
-    """A metric that tells how far each coefficient would move alone."""
+cdef class Scaled(Preconditioner):
+    """A preconditioner that tells how far each coefficient would move alone."""
 
 
 cdef class Restrictable(Scaled):
-    """A metric in Python that serves L1 and bounds too. `diagonal` is the Hessian's.
+    """A preconditioner in Python that serves L1 and bounds too. `diagonal` is the Hessian's.
 
     Beside `apply`, a subclass defines `restrict(is_held)`, after which those stay at zero.
     """
@@ -93,8 +93,8 @@ cdef class Restrictable(Scaled):
         return 0
 
 
-cdef class Coordinates(Metric):
-    """A metric that can follow a step d as it is built, one coefficient at a time."""
+cdef class Coordinates(Preconditioner):
+    """A preconditioner that can follow a step d as it is built, one coefficient at a time."""
 
     cdef int factorise(self, bint is_crawling) except -1 nogil:
         """Over what is not held. Returns False where products are, so far, the cheaper way."""

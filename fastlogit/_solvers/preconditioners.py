@@ -1,4 +1,4 @@
-"""Metrics whose products are large enough to be left to Python. They serve smooth problems."""
+"""Preconditioners for smooth problems, whose products are large enough to be left to Python."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._core.diagonal import Diagonal
-from .._core.metric import Metric
 from .._core.penalty import Penalty
+from .._core.preconditioner import Preconditioner
 from .._kernels.linalg import cholesky, cholesky_solve, multiply, multiply_transposed
 from .._kernels.pool import map_reduce, shard_rows
 from .._objective.evaluation import Evaluation
@@ -57,7 +57,7 @@ def levelled(sums: Evaluation, rows: int, unfitted: float) -> tuple[np.ndarray, 
     return sums.first, second
 
 
-class Factored(Metric):
+class Factored(Preconditioner):
     """The data's factors, at each class's curvature, on a diagonal of what they leave."""
 
     def __init__(
@@ -100,7 +100,7 @@ class Factored(Metric):
         return self.diagonal.solved(gradient)
 
 
-class Blocks(Metric):
+class Blocks(Preconditioner):
     """Ignores the coupling between classes. A single block is shared, at each class's scale."""
 
     def __init__(
@@ -157,7 +157,7 @@ class Blocks(Metric):
         return np.multiply(by_class.T, self.movable, order="C")
 
 
-class ThroughRows(Metric):
+class ThroughRows(Preconditioner):
     """The whole Hessian of wide data, D + Aᵀ L Lᵀ A, where L Lᵀ is that of the scores.
 
     By Woodbury's identity, it needs only the factor of I + Lᵀ A D⁻¹ Aᵀ L.

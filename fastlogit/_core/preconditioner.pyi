@@ -2,7 +2,7 @@ import numpy as np
 
 from .penalty import Penalty
 
-class Metric:
+class Preconditioner:
     penalty: Penalty
     smallest_pivot: float
     is_exact: bool
@@ -10,10 +10,10 @@ class Metric:
     def __init__(self, penalty: Penalty) -> None: ...
     def solved(self, vector: np.ndarray) -> np.ndarray: ...
 
-class Restrictable(Metric):
+class Restrictable(Preconditioner):
     def __init__(self, penalty: Penalty, diagonal: np.ndarray) -> None: ...
 
-class Coordinates(Metric): ...
+class Coordinates(Preconditioner): ...
 
 class Dense(Coordinates):
     def __init__(
