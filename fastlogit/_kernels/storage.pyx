@@ -86,13 +86,16 @@ cdef inline void observe(Range *seen, double value) noexcept nogil:
     seen.next_high, seen.high = max(seen.next_high, min(seen.high, value)), max(seen.high, value)
 
 
+cdef inline bint is_very_far(const Range *seen) noexcept nogil:
+    return 0 < FAR_BUT_STRAYS * (seen.next_high - seen.next_low) < fabs(seen.next_low)
+
+
 cdef inline double centre_of(const Range *seen) noexcept nogil:
     """Zero unless the values are far from it beside their spread, one stray value aside."""
-    cdef double spread = seen.next_high - seen.next_low
     if FAR * (seen.high - seen.low) < max(fabs(seen.low), fabs(seen.high)) < INFINITY:
         return seen.low + (seen.high - seen.low) / 2
-    if 0 < FAR_BUT_STRAYS * spread < fabs(seen.next_low):
-        return seen.next_low + spread / 2
+    if is_very_far(seen):
+        return seen.next_low + (seen.next_high - seen.next_low) / 2
     return 0
 
 
@@ -114,7 +117,7 @@ cdef bint find_transform(
 ) noexcept nogil:
     """Finds the dense columns that would lose digits or overflow as they are, from a few rows.
 
-    Returns whether there are any. `moderate` tells whether float32 has the range for the rest.
+    Returns whether there are any. `moderate` tells whether float32 can then hold them all.
     """
     cdef double values[PROBED_COLUMNS]
     cdef Range seen[PROBED_COLUMNS]
@@ -151,6 +154,8 @@ cdef bint find_transform(
                     frexp(size, &exponent)
                     scale[column] = ldexp(1, -exponent)
                 elif not suits_float32(size):
+                    moderate[0] = False
+                if not centring and is_very_far(&seen[j]):  # Its mean takes float32's digits.
                     moderate[0] = False
                 needed |= centre[column] != 0 or scale[column] != 1
                 column += 1

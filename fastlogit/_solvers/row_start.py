@@ -17,6 +17,7 @@ from .control import Control, Solve
 COLUMNS_PER_ROW = 2  # With fewer, the problem in the rows is not much smaller.
 TIGHTENING = 1000  # It is solved to `tol` over this, so that its answer can be proved as it is.
 MAX_ITER = 500  # For that problem.
+USUAL_ROWS = 15  # Their median stands for the rest.
 PASSES = 2  # Over X: one for XXᵀ, and one to combine the rows.
 
 
@@ -28,11 +29,17 @@ def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.nda
     data, penalty, shape = objective.data, objective.penalty, objective.shape
     if not isinstance(data, Batch) or not _suits_row_space(objective, data):
         return None
-    n = shape.rows
 
     (rows,) = data.design.panels
     if data.design.centre is not None:
         rows = (rows - data.design.centre) * data.design.scale
+    # With no intercept the columns keep their means, which would swamp XXᵀ. The rows' span is also
+    # within that of a usual row and their differences from it.
+    keeps_means = not penalty.is_movable()[0].any()
+    if keeps_means:
+        usual = np.median(rows[:USUAL_ROWS], axis=0).astype(np.float64)
+        rows = np.vstack([usual, rows - usual])
+    n = len(rows)
     transposed = Design(shape.dense, (rows.T,))
     factor = weighted_gram(transposed, None, False, data.threads)[1:, 1:].copy()
     if not np.isfinite(factor).all():
@@ -40,16 +47,17 @@ def start_in_row_space(objective: Objective, tol: float, solve: Solve) -> np.nda
     cholesky(factor, dropping=True)
     inverses = factor.diagonal()
     diagonal = np.divide(1, inverses, where=inverses > 0, out=np.zeros(n))
-    upper = np.triu(factor, 1) + np.diag(diagonal)
+    lower = (np.triu(factor, 1) + np.diag(diagonal)).T
 
-    reduced = data.changed(design=Design(n, (upper.T,)), is_moderate=False)
+    coordinates = lower[1:] + lower[0] if keeps_means else lower
+    reduced = data.changed(design=Design(shape.rows, (coordinates,)), is_moderate=False)
     pinned = None if penalty.pinned is None else penalty.pinned[: 1 + n]
     smaller = Objective(reduced, Penalty(penalty.l2[: 1 + n], None, pinned))
     theta = solve(smaller, None, Control(tol / TIGHTENING, MAX_ITER, rough=True)).theta
 
     # The combination a has the same scores: XXᵀa = Uᵀβ.
     slopes = np.vstack([np.zeros(shape.n_scores), theta[1:]])
-    combination = reduced.design.apply(slopes)[0].T.copy()
+    combination = Design(n, (lower,)).apply(slopes)[0].T.copy()
     cholesky_solve(factor, combination)
     slopes[1:] = combination.T
     objective.n_passes += PASSES

@@ -120,3 +120,23 @@ def test_ctrl_c_stops_a_compiled_loop(call):
             assert process.communicate(timeout=20)[0] == "interrupted\n"
         finally:
             process.kill()
+
+
+LONG_PROGRAM = """
+import signal, threading, numpy as np
+from fastlogit._diagnosis.program import most_positive
+from scipy import optimize, sparse
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+margins = sparse.csr_array(np.random.default_rng(0).normal(size=(1400, 700)))
+signal.alarm(2)
+try:
+    most_positive(margins, margins[:0])
+except KeyboardInterrupt:
+    print("still solving:", threading.active_count() > 1)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_ctrl_c_does_not_wait_for_a_linear_program():
+    assert run_python(LONG_PROGRAM) == "still solving: True\n"

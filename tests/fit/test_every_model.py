@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from fuzz.judge import alarm, judge
 from fuzz.problem import Point
 from fuzz.verdicts import theta_of
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import optimize, sparse, special
 
 import fastlogit
 
@@ -297,3 +298,38 @@ def test_a_fit_takes_a_stream_or_dask_as_X(model, entry):
     if entry.startswith("dask"):
         pytest.importorskip("dask")
     assert_right(kind_case(model, entry, covariance="robust"))
+
+
+# Kinds that the random tests found
+
+
+def test_groups_that_nearly_all_succeed():
+    """The oracle lists every way to place a group's two failures."""
+    X, z = latent(360)
+    by_group, z = X.reshape(30, 12, 2), z.reshape(30, 12)
+    y = 1 * (z > np.sort(z)[:, [1]])
+    totals = by_group[:, list(combinations(range(12), 10))].sum(axis=2)
+    own = np.einsum("gij,gi->j", by_group, y)
+    best = optimize.minimize(lambda b: special.logsumexp(totals @ b, 1).sum() - own @ b, [0, 0])
+    model = fastlogit.fit_conditional(X, y.ravel(), np.arange(360) // 12)
+    assert_allclose(model.coef[0], best.x, 1e-4)
+    assert_allclose(model.objective, best.fun, 1e-9)
+
+
+def test_wide_columns_with_huge_means_and_no_intercept():
+    """The oracle solves it in an orthonormal basis of the rows, with the means' column scaled."""
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(45, 900)) + 1e7 * rng.uniform(1, 2, 900), np.arange(45) % 3
+    rows = X @ np.linalg.qr(X.T)[0]
+    units = np.append(1 / rows[0, 0], np.ones(44))[:, None]
+
+    def objective(scaled):
+        coef = scaled.reshape(45, 3) * units
+        logs = special.log_softmax(rows @ coef, axis=1)
+        slopes = rows.T @ (np.exp(logs) - np.eye(3)[y]) + coef
+        return np.sum(coef**2) / 2 - logs[np.arange(45), y].sum(), (slopes * units).ravel()
+
+    best = optimize.minimize(objective, np.zeros(135), jac=True, options={"gtol": 1e-9})
+    model = fastlogit.fit(X, y, l2=1.0, intercept=False, max_iter=200)
+    assert model.converged
+    assert_allclose(model.objective, best.fun, 1e-6)

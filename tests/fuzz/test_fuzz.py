@@ -89,7 +89,7 @@ def test_separation_among_nearly_aliased_columns(case):
 
 
 def test_estimates_that_only_swing_lead_to_the_whole_hessian():
-    """Huge weights leave the row space's metric too few digits to get there."""
+    """Huge weights leave the row space's preconditioner too few digits to get there."""
     assert_no_errors(offenders([make_case(0, 1699)]))
 
 
