@@ -11,6 +11,7 @@ from ._data.arrays import as_numbers
 from ._data.inputs import pair_rows
 from ._data.labels import encode
 from ._data.optional import require
+from ._objective.registry import find_family
 from ._results.estimates import normal_quantile
 from ._results.model import Model
 from ._results.summary import Summary
@@ -163,6 +164,8 @@ def calibration(
     The bars are Wilson's 95% intervals. A model with a formula needs no y.
     """
     require_count("bins", bins)
+    if find_family(model._inference.family).has_groups:
+        raise NotImplementedError("calibration is not for models that predict within groups.")
     formula, (per_row, _) = model._schema.formula, pair_rows(X, {"y": y})
     y = formula.response(formula.columns(X)) if y is None and formula else per_row["y"]
     predicted = model.predict_proba(X, offset)

@@ -19,6 +19,7 @@ class LogLink(Family):
 
     name = "log"
     title = "Log-link"
+    ratio_name = "risk ratio"
 
     def evaluate(self, batch, theta, step, request, use_float32):
         weights = np.ones(batch.shape.rows) if batch.weights is None else batch.weights
@@ -42,6 +43,11 @@ class LogLink(Family):
         if request.wants_hessian:
             found.hessian = weighted_gram(batch.design, means, False, batch.threads)[None]
         return found
+
+    def arranged(self, batch, per_row):
+        if batch.labels is None:
+            raise ValueError("Log-link regression takes labels, and not proportions.")
+        return batch, None
 
     def null_fit(self, data):
         theta, cases = np.zeros((data.shape.n_features, 1)), data.class_weights[1]

@@ -30,9 +30,9 @@ from .reporting import advising_on_missing
 from .scoring import Scorer, accepted, make_scorer, take_arguments
 
 DEFAULT_STRENGTHS = 25
-EXTENSION = 6  # The strengths that the default grid grows by,
+EXTENSION = 6  # The strengths that the default grid grows by, at one time.
 MOST_EXTENSIONS = 30
-NEGLIGIBLE_GAIN = 1e-4  # while they raise the best score by this share of the scores' range.
+NEGLIGIBLE_GAIN = 1e-4  # Of the scores' range. The grid stops once its best score gains no more.
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,13 +115,13 @@ def fit_cv(
     finals = {index: search.refit(index) for index in {best, simplest}}
     report_each(list(finals.values()), settings)
     return CrossValidation(
-        finals[best].model,
-        float(search.strengths[best]),
-        search.strengths,
-        search.scores,
-        scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score"),
-        finals[simplest].model,
-        float(search.strengths[simplest]),
+        model=finals[best].model,
+        strength=float(search.strengths[best]),
+        strengths=search.strengths,
+        scores=search.scores,
+        scoring=scoring if isinstance(scoring, str) else getattr(scoring, "__name__", "score"),
+        model_1se=finals[simplest].model,
+        strength_1se=float(search.strengths[simplest]),
     )
 
 
@@ -152,10 +152,8 @@ class _Search:
 
     def _near_best(self) -> np.ndarray:
         """Which mean scores are within the best one's standard error of it."""
-        means, at_best = (
-            mean_scores(self.scores),
-            self.scores[_are_scored(self.scores), self.best()],
-        )
+        means = mean_scores(self.scores)
+        at_best = self.scores[_are_scored(self.scores), self.best()]
         with np.errstate(invalid="ignore"):
             error = at_best.std(ddof=1) / np.sqrt(len(at_best)) if len(at_best) > 1 else 0
         return means >= means.max() - np.nan_to_num(error)
@@ -229,7 +227,10 @@ def _are_scored(scores: np.ndarray) -> np.ndarray:
 def mean_scores(scores: np.ndarray) -> np.ndarray:
     """Over the first axis, without the folds that could not be scored."""
     if not (usable := _are_scored(scores)).any():
-        raise ValueError("No fold could be scored. Each needs two classes, and rows held out.")
+        raise ValueError(
+            "No fold could be scored. Each needs two classes, and held-out rows whose class, and "
+            "any absorbed levels, its training rows determine."
+        )
     return scores[usable].mean(axis=0)
 
 
@@ -261,9 +262,12 @@ def cross_validate(
             )
             test = test if as_sklearn or data.labels is None else test[~lacking[data.labels[test]]]
         own = replace(problem, data=fold)
-        if (block := own.rows.block) is not None:
+        if (block := own.rows.block) is not None and len(test):
             test = test[block.can_predict(test)]
-        if np.count_nonzero(own.rows.class_weights) < 2 - as_sklearn or not len(test):
+            if not len(test):
+                warn(f"Fold {number} is not scored. {block.why_unpredictable}")
+        fewest_classes = 1 if as_sklearn else 2
+        if np.count_nonzero(own.rows.class_weights) < fewest_classes or not len(test):
             yield [], np.full(len(strengths), np.nan)
             continue
         share = 1.0 if as_sklearn else own.total_weight / problem.total_weight

@@ -186,7 +186,8 @@ def _with_errors(
     except OneClusterError:
         if separation is None:
             raise
-        return inference._replace(errors="clustered", n_clusters=1)  # It left no more.
+        # The separation left only one cluster.
+        return inference._replace(errors="clustered", n_clusters=1)
     inference = inference._replace(
         errors="clustered" if found.n_clusters else options.covariance, n_clusters=found.n_clusters
     )

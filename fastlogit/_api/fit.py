@@ -14,8 +14,6 @@ from .options import MAX_ITER, Options, PerColumn
 from .posing import pose_any
 from .reporting import advising_on_missing
 
-PER_ROW = ("weights", "sampling_weights", "offset", "clusters")
-
 
 @advising_on_missing
 def fit(
@@ -49,7 +47,7 @@ def fit(
     progress: bool = False,
     callback: Callable[[Iteration], object] | None = None,
 ) -> Model:
-    """Fit a binary or multinomial logistic regression.
+    """Fit a logistic regression: binary or multinomial, or that of another `family`.
 
     It minimises the negative log-likelihood plus Σ (l2 w² / 2 + l1 |w|). Intercepts are never
     penalised. Columns need no scaling.
@@ -63,7 +61,7 @@ def fit(
     y : (n,) labels of any type, proportions in [0, 1], or `Counts`
         It and the other per-row arguments may name columns of X, which then are not features.
     family : "logit", or "ordinal" or "conditional" for `fit_ordinal`'s or `fit_conditional`'s model
-    groups : those of a conditional model
+    groups : (n,) labels, or names of columns: the matched sets of `family="conditional"`
     l2, l1 : a number, one for each column of X, or a mapping or Series by column name
     l1_groups : a label for each column of X, a mapping by name, or "columns" for one group each
         L1 is then l1 · √size · ‖w‖ for each group, which takes in its columns' levels and classes.
@@ -89,7 +87,7 @@ def fit(
     tol : the relative distance of the objective from its optimum that the fit must prove
         By default min(1e-6, 0.01 / n), where n is the larger of the rows and their weight.
     start : a `Model`, matched by name, or (coef, intercept). It changes only the time taken.
-    max_iter : the most iterations
+    max_iter : the most iterations, which under `firth` is for each descent
     threads : by default, the CPUs that the process may use. It never changes the result.
     progress : whether to show a progress bar
     callback : called with each `Iteration`. A true result stops the fit.
@@ -152,6 +150,7 @@ def fit_stream(
     -------
     Model : its `n_passes` is the number of times that `batches` was called.
     """
+    from .._sources.pieces import PER_ROW
     from .sources import pose_stream
 
     per_row = {name: options.pop(name, None) for name in PER_ROW}

@@ -20,6 +20,7 @@ from .findings import describe_method, make_model
 from .options import Options
 from .problem import Problem
 from .progress import progress_bar
+from .refusals import require_firth_options
 from .reporting import report
 
 SMALL_ENTRIES = 100_000  # Of X. A fit with no more goes on to 8 digits.
@@ -61,7 +62,7 @@ def fit_quietly(
     control = make_control(problem, options)
     if observer is not None:
         control.callback = lambda _, theta: observer(*problem.coefficients(theta, penalty, options))
-    objective = Objective(problem.rows, penalty, not options.firth, warm)
+    objective = Objective(problem.rows, penalty, use_float32=not options.firth, warm=warm)
     start = problem.start(options.start, penalty) if start is None else start
     run = _solve_with_progress if options.progress else _solve
     with refusing_bad_values(problem):
@@ -70,24 +71,16 @@ def fit_quietly(
 
 
 def _advise_absorbing(problem: Problem, options: Options) -> str:
+    """Where one categorical column has a large share of the features."""
     schema = problem.schema
-    if (
-        not schema.levels
-        or options.firth
-        or len(problem.classes) > 2
-        or "absorb" in problem.data.family.refuses
-    ):
+    is_binary_logit = len(problem.classes) == 2 and "absorb" not in problem.data.family.refuses
+    if options.firth or not is_binary_logit or not schema.levels:
         return ""
     column = max(schema.levels, key=lambda column: len(schema.levels[column]))
-    if 2 * len(schema.levels[column]) * len(schema.levels) < schema.n_features:
+    name = schema.source_name(column)
+    if not name or 2 * len(schema.levels[column]) * len(schema.levels) < schema.n_features:
         return ""
-    part = schema.formula and schema.formula.blocks[schema.formula.layout[1][column]].parts[0]
-    name = schema.name(column) if schema.formula is None else schema.formula.parts[part].column
-    return (
-        f"For errors of the other terms, call fastlogit.fit with absorb=[{name!r}]. Or: "
-        if name
-        else ""
-    )
+    return f"For errors of the other terms, call fastlogit.fit with absorb=[{name!r}]. Or: "
 
 
 class refusing_bad_values:
@@ -102,23 +95,6 @@ class refusing_bad_values:
     def __exit__(self, kind: Any, *_: object) -> None:
         if kind is NonFiniteError:
             self.problem.data.refuse(self.problem.schema)
-
-
-def require_firth_options(problem: Problem, penalty: Penalty, options: Options) -> None:
-    if len(problem.classes) > 2:
-        raise ValueError(
-            f"firth=True is for two classes, and y has {len(problem.classes)}. "
-            "In its place, a penalty (l2=1) also keeps the coefficients finite."
-        )
-    if not penalty.is_plain:
-        raise ValueError("firth=True is a penalty of its own, and cannot take l1, l2 or bounds.")
-    if options.solver != "auto":
-        raise ValueError(f'firth=True has its own solver, and cannot use "{options.solver}".')
-    if options.covariance == "robust":
-        raise ValueError(
-            'firth=True takes only covariance="classical", without clusters or sampling_weights: '
-            "robust errors are far too small where the classes are separated."
-        )
 
 
 def _solve(
@@ -138,7 +114,7 @@ def _certain(data: Data) -> Solution:
     theta = np.zeros((data.shape.n_features, data.shape.n_scores))
     scores = CERTAIN * (data.class_weights > 0)
     theta[0] = scores if len(scores) > 2 else scores[1] - scores[0]
-    return Solution(theta, 0.0, "separated", 0.0)
+    return Solution(theta, value=0.0, status="separated", gap=0.0)
 
 
 def _solve_with_progress(
@@ -167,8 +143,8 @@ def default_tolerance(problem: Problem) -> float:
 def make_control(problem: Problem, options: Options) -> Control:
     shape, promise = problem.data.shape, default_tolerance(problem)
     tol = promise if options.tol is None else options.tol
-    is_small = shape.rows * (shape.dense + shape.entries) <= SMALL_ENTRIES
-    polish = options.covariance is not None or (options.solver == "auto" and is_small)
+    has_few_entries = shape.rows * (shape.dense + shape.entries) <= SMALL_ENTRIES
+    polish = options.covariance is not None or (options.solver == "auto" and has_few_entries)
     polish = polish and tol <= promise
     has_dear_steps = problem.data.block is not None or not problem.data.family.is_logit
     if polish and has_dear_steps and shape.rows > MANY_ROWS:

@@ -26,25 +26,27 @@ def hide_unidentified(
     schema, is_fitted = models._schema, np.isfinite(models.intercept).all(axis=1)
     if not (schema.levels or models.aliased):
         return
+    has_constant = models._method.has_intercept or models.thresholds.size > 0
     is_absent = _absent_levels(stack) & is_fitted[:, None]
     is_unknown = np.pad(is_absent, ((0, 0), (1 + schema.n_numeric, 0)))  # As the design is.
     for column, level in schema.baselines.items():
         first = 1 + schema.first_level[column]
         lack_it = is_unknown[:, first + level].copy()
         is_unknown[lack_it, first : first + len(schema.levels[column])] = True
-        is_unknown[lack_it, 0] |= models._method.has_intercept
+        is_unknown[lack_it, 0] |= has_constant
     is_unknown = np.column_stack([is_unknown[:, 0], schema.to_features(is_unknown[:, 1:])])
 
     if models.aliased:
         is_free = (penalty.is_unpenalised() & penalty.is_unbounded()).any(axis=1)
         if len(models.aliased) == is_fitted.sum():  # What all the rows alias, every model drops.
-            pooled = _pooled(stack, is_fitted, models._method.has_intercept)
+            pooled = _pooled(stack, is_fitted, has_constant)
             is_free[aliased_features(pooled, penalty)[0]] = False
         for index in models.aliased:
             problem = problem_of(index)
             assert problem is not None
             problem.schema, direction = schema, level_direction(problem.data, is_free)
-            is_unknown[index] |= problem.limits(Separation(direction, direction), None)[0] != 0
+            level = Separation(direction=direction, undetermined=direction)
+            is_unknown[index] |= problem.signs(level, reference=None)[0] != 0
     if is_unknown.any():
         models.hide(is_unknown, is_absent)
 

@@ -106,6 +106,7 @@ def _fit_all(job: Job) -> Models:
     small = np.flatnonzero(is_pending & is_small)
     if len(small) and can_compile(job):  # Its solver holds a whole Hessian.
         is_pending[small] = fit_compiled(job, small, times[small])
+    # Models that share their reads have the same rows, and so are all small or all large.
     if is_pending.sum() > 1 and not is_small[0] and can_share_reads(job):
         is_pending[fit_together(job, np.flatnonzero(is_pending))] = False
     for index in np.flatnonzero(is_pending).tolist():

@@ -16,9 +16,9 @@ from .._results.coefficients import STORES
 from .._results.models import Models
 from .._results.record import Inference
 from .findings import describe_method
-from .fitting import require_firth_options
 from .options import Options
 from .problem import Problem
+from .refusals import require_firth_options
 
 COVARIANCE_BYTES = 32.0  # For each entry, with the copies that turn it into the model's terms.
 RECORD_BYTES = 200.0  # For each model, beside its coefficients.

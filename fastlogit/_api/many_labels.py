@@ -115,7 +115,7 @@ class _SharedReads:
         # Together the passes are bound by arithmetic, so float32 pays even on float64 data.
         data.is_float32 = data.is_moderate and self.use_float32
         data.shape = data.shape.but(row_bytes=0)
-        objective = Objective(data, problem.penalty(self.job.options), True, warm)
+        objective = Objective(data, problem.penalty(self.job.options), use_float32=True, warm=warm)
         objective.is_bundled = self.sparse is not None
         return objective
 

@@ -146,6 +146,12 @@ def per_column(name: str, value: Any, schema: Schema, default: float) -> np.ndar
     """A number, or one for each column of X. Columns that a mapping leaves out get the default."""
     if has_names(value, schema.names):
         value = by_name(name, value, [*map(schema.name, range(schema.n_columns))], default)
+        for column in schema.absorbed:
+            if value[column] is not None and value[column] != default:
+                raise ValueError(
+                    f"{name} names {schema.name(column)!r}, which is absorbed, and so is neither "
+                    "penalised nor bounded. Use it as a categorical column in place of that."
+                )
     array = as_numbers(default if value is None else value, name).astype(np.float64)
     if array.shape not in ((), (schema.n_columns,)):
         raise ValueError(
@@ -162,7 +168,7 @@ def column_groups(given: Any, schema: Schema) -> np.ndarray:
         require_choice("l1_groups", given, ("columns",))
         if (formula := schema.formula) is None:
             return alone
-        given = [formula.blocks[owner].term for owner in formula.layout[1]]
+        given = [formula.interactions[owner].term for owner in formula.layout[1]]
     if has_names(given, schema.names):
         labels = by_name("l1_groups", given, [*map(schema.name, alone.tolist())], math.nan)
         places: dict[Any, int] = {}

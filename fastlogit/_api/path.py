@@ -221,12 +221,12 @@ class PenaltyPath:
         if not unit.is_smooth:  # A slope into a bound moves nothing.
             gradient *= np.where(gradient < 0, theta < unit.upper, theta > unit.lower)
         slopes = unit.entry_slopes(gradient, sizes, self.l1_ratio)
-        steepest = float(slopes.max(initial=0)) * PAST_THE_CORNER or 1.0
+        steepest = float(slopes.max(initial=0)) * PAST_THE_CORNER
+        if steepest == 0:  # No strength then matters, so any grid serves.
+            steepest = 1.0
         if self.starts_at_zero:
-            top, is_tall = (
-                steepest / self.l1_ratio,
-                rows.shape.rows > self.problem.schema.n_features,
-            )
+            top = steepest / self.l1_ratio
+            is_tall = rows.shape.rows > self.problem.schema.n_features
             return np.geomspace(top, top * (TALL_RANGE if is_tall else WIDE_RANGE), count)
         # L2 zeroes nothing. It is measured against the curvature, which goes as a slope squared.
         curvature = steepest**2 / self.problem.total_weight

@@ -35,7 +35,8 @@ def make_penalty(problem: Any, options: Options) -> Penalty:
         size = scale if factors is None else scale * factors[:, None]
         with np.errstate(over="ignore"):
             l2 = l2 * size * size
-            limits = limits and (limits[0] * size, limits[1] / scale, limits[2] / scale)
+            if limits is not None:
+                limits = limits[0] * size, limits[1] / scale, limits[2] / scale
         pinned += np.flatnonzero(l2[:, 0] == np.inf).tolist()
         l2[l2 == np.inf] = 0
     penalty = Penalty(l2, limits)

@@ -44,7 +44,7 @@ def is_in_batches(X: Any, y: Any) -> bool:
 
 
 def read_problem(X: Any, y: Any, weights: Any, offset: Any, options: Options) -> Problem:
-    """In memory."""
+    """Poses a problem from arrays in memory."""
     per_row = {"y": y, "weights": weights, "offset": offset, "clusters": None}
     return pose(read_data(X, per_row, options), options)
 

@@ -252,14 +252,18 @@ class Problem:
 
     def limits(self, separation: Separation, reference: int | None) -> np.ndarray:
         """(rows of coef, terms): the sign of each term that has no finite estimate, else 0."""
+        limits = self.signs(separation, reference)
+        limits[:, 0] *= self.has_intercept
+        return limits
+
+    def signs(self, separation: Separation, reference: int | None) -> np.ndarray:
+        """The same, with the solvers' intercept even where a model does not show one."""
         shown = np.append(0, 1 + self.schema.features)
 
         def of_terms(vector: np.ndarray) -> np.ndarray:
             return vector[shown].T
 
-        limits = self.divergence(separation, reference).signs_of(of_terms, of_terms)
-        limits[:, 0] *= self.has_intercept
-        return limits
+        return self.divergence(separation, reference).signs_of(of_terms, of_terms)
 
     def coefficients(
         self, theta: np.ndarray, penalty: Penalty, options: Options

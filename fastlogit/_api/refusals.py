@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .._core.penalty import Penalty
 from .options import Options
+from .problem import Problem
 
 
 def require_support(
@@ -36,6 +38,23 @@ def require_support(
         )
     if absorbed and options.firth:
         raise ValueError(f"absorb does not take firth. Add terms such as C({absorbed[0]}).")
+
+
+def require_firth_options(problem: Problem, penalty: Penalty, options: Options) -> None:
+    if len(problem.classes) > 2:
+        raise ValueError(
+            f"firth=True is for two classes, and y has {len(problem.classes)}. "
+            "In its place, a penalty (l2=1) also keeps the coefficients finite."
+        )
+    if not penalty.is_plain:
+        raise ValueError("firth=True is a penalty of its own, and cannot take l1, l2 or bounds.")
+    if options.solver != "auto":
+        raise ValueError(f'firth=True has its own solver, and cannot use "{options.solver}".')
+    if options.covariance == "robust":
+        raise ValueError(
+            'firth=True takes only covariance="classical", without clusters or sampling_weights: '
+            "robust errors are far too small where the classes are separated."
+        )
 
 
 def require_groups(options: Options, has_groups: bool) -> None:

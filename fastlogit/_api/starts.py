@@ -31,8 +31,12 @@ def match_start(
         given = by_name("start", given, schema.feature_names(), 0.0)
     coef, intercept = as_numbers(given, "start"), as_numbers(start[1], "start")
     shape = n_scores, len(schema.features)
-    if np.atleast_2d(coef).shape != shape or intercept.size not in (1, shape[0]):
+    if np.atleast_2d(coef).shape != shape:
         raise ValueError(f"start must have coef of shape {shape}, not {coef.shape}.")
+    if intercept.size not in (1, n_scores):
+        raise ValueError(
+            f"start must have one intercept, or one for each row of coef, not {intercept.size}."
+        )
     return np.atleast_2d(coef), intercept.ravel()
 
 

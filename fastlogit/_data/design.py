@@ -193,6 +193,20 @@ class Design(Storage):
         parts = [csr_array(self.dense_columns()), *([self.sparse.to_csr()] if self.sparse else [])]
         return hstack(parts, format="csr", dtype=float)
 
+    def zeroed(self, columns: np.ndarray) -> Design:
+        """A copy, in which the kernels see these columns as zeros."""
+        is_kept = np.ones(self.n_columns, bool)
+        is_kept[columns] = False
+        panels, sparse = self.panels, self.sparse
+        if not is_kept[: self.n_dense].all():
+            panels = (np.where(is_kept[: self.n_dense], self.dense_columns()[:, 1:], 0),)
+            transform = None, None
+        else:
+            transform = self.centre, self.scale
+        if not is_kept[self.n_dense :].all():
+            sparse = Sparse.of(sparse.to_csr().multiply(is_kept[self.n_dense :]).tocsr())
+        return self._derived(self.n_rows, panels, sparse, *transform)
+
     def select(self, columns: np.ndarray, threads: int | None = None) -> Design:
         """A copy of some columns, given in rising order."""
         dense, panels, first = columns[columns < self.n_dense], [], 0

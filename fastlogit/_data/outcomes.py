@@ -78,6 +78,16 @@ def read_labels(y: Any, n_rows: int) -> tuple[Any, tuple[str, ...] | None] | Non
     return y.sparse.to_coo().T.tocsr() if is_mostly_zero else as_array(y).T, several[1]
 
 
+def declared_orders(y: Any) -> list[list[Any]]:
+    """Those of a table's ordered columns."""
+    if not is_table(y):
+        return []
+    from .series import columns_of, factorise, has_codes
+
+    factors = (factorise(column) for column in columns_of(y) if has_codes(column))
+    return [factor.values for factor in factors if factor.kind == "ordered"]
+
+
 def read_outcomes(y: Any, n_rows: int, reference: Any) -> Outcomes:
     several = split_outcomes(y, n_rows)
     outcomes: Any = several[0] if several else [y]

@@ -154,6 +154,13 @@ class Schema:
             theta[1 + np.flatnonzero(self.is_absorbed), 0] = self.effects
         return theta
 
+    def source_name(self, column: int) -> str | None:
+        """Of the user's column that a categorical one was made from, if it is just one."""
+        if self.formula is None:
+            return self.name(column)
+        interaction = self.formula.interactions[self.formula.layout[1][column]]
+        return self.formula.parts[interaction.parts[0]].column
+
     def with_baselines(self, unpenalised: Sequence[int], chosen: Mapping[Any, Any]) -> Schema:
         """Drops a level of each unpenalised categorical column, and every `chosen` level."""
         baselines = dict.fromkeys(unpenalised, 0)
@@ -161,6 +168,8 @@ class Schema:
         for name, level in chosen.items():
             if (column := columns.get(str(name))) is None:
                 raise ValueError(f"baseline names {name!r}, which is not a categorical column.")
+            if column in self.absorbed:
+                raise ValueError(f"baseline names {name!r}, which is absorbed and so has none.")
             if level not in self.levels[column]:
                 known = listed([*map(repr, self.levels[column])])
                 raise ValueError(f"baseline: column {name!r} has no level {level!r}, only {known}.")

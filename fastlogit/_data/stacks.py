@@ -25,7 +25,7 @@ from .inputs import (
 )
 from .labels import encode_clusters, encode_groups
 from .matrices import read_design
-from .outcomes import Indicators, indicator_values, read_labels
+from .outcomes import Indicators, declared_orders, indicator_values, read_labels
 from .schema import Schema
 from .targets import Counts, given_weights, read_offset, read_target, read_weights, weighting_of
 from .values import is_masked, is_sparse, is_table, names_of
@@ -179,13 +179,16 @@ def _read_flat(
 
     y, (name, weights), offset = per_row["y"], given_weights(per_row), per_row["offset"]
     y_count, indicators, label_names = None, None, None
+    orders = declared_orders(y) if family.is_ordered else []
     if not isinstance(y, Counts) and (several := read_labels(y, n)):
         (y, label_names), y_count = several, several[0].shape[0]
         # With a stacked X the labels are a small part of the memory, and are quicker read at once.
         values = indicator_values(y) if design.n_rows == n or is_sparse(y) else None
         y, indicators = (y.reshape(-1), None) if values is None else (values, Indicators(y))
     size = len(y) if indicators else n * (y_count or 1)
-    target = read_target(quarantined(y), None, size, y_count or 1, is_ordered=family.is_ordered)
+    target = read_target(
+        quarantined(y), None, size, y_count or 1, is_ordered=family.is_ordered, orders=orders
+    )
     review_target(target, size)
     classes, labels, shares, trials, *_ = target.arranged(reference)
     if indicators:

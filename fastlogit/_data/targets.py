@@ -14,6 +14,7 @@ from .._kernels.labels import copy_indices
 from .arrays import as_numbers
 from .labels import as_column, encode, require_rows
 from .messages import MissingValueError, listed, require_choice
+from .orders import merge_orders
 from .values import is_sparse, is_table, names_of
 
 MANY_CLASSES = 10_000
@@ -100,8 +101,12 @@ def read_target(
     n_models: int | None = 1,
     weights_name: str = "weights",
     is_ordered: bool = False,
+    orders: Sequence[Sequence[Any]] = (),
 ) -> Target:
-    """y holds the labels of `n_models`. None is for a batch, which has only some of the rows."""
+    """y holds the labels of `n_models`. None is for a batch, which has only some of the rows.
+
+    `orders` are those that the columns of a table declared, before y was made from it.
+    """
     weights = read_weights(weights, n_rows, weights_name)
     if isinstance(y, Counts) and is_ordered:
         raise TypeError(
@@ -116,6 +121,8 @@ def read_target(
     if y is None or is_sparse(y):
         raise ValueError(f"y should be a 1d array of labels, not {type(y).__name__}.")
     classes, labels, counts, order, is_categorical = encode(y, "y", n_rows)
+    if orders:
+        order = merge_orders(orders, classes.tolist())
     if is_ordered and not order and isinstance(classes[0], str | bytes):
         raise ValueError(
             f"y holds text that has no order: {listed([*map(repr, classes.tolist())], 5)}. Give it "

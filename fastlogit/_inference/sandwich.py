@@ -58,7 +58,10 @@ def meat_through(
 
 
 def total_meat(data: Data, meats: list[Any], free: np.ndarray) -> tuple[np.ndarray, int | None]:
-    """And the fewest clusters. Ways add by inclusion and exclusion (Cameron et al., 2011)."""
+    """(the meat, the fewest clusters of any way)
+
+    Ways add by inclusion and exclusion (Cameron et al., 2011).
+    """
     total: Any = 0
     counts = []
     for way, meat in enumerate(meats, 1):

@@ -68,12 +68,12 @@ class Batch(Rows):
         self.is_float32 = self.is_moderate and design.gains_by_float32(family.n_scores)
         self.has_offset = offset is not None
         self.shape = Shape(
-            design.n_rows,
-            design.n_columns,
-            design.n_dense,
-            design.row_bytes,
-            design.entries_per_row,
-            family.n_scores,
+            rows=design.n_rows,
+            columns=design.n_columns,
+            dense=design.n_dense,
+            row_bytes=design.row_bytes,
+            entries=design.entries_per_row,
+            n_scores=family.n_scores,
             thresholds=family.n_thresholds,
         )
 

@@ -135,6 +135,8 @@ class Elimination(Restrictable):
 class Block(Component):
     """It owns some of the features, which have no penalty."""
 
+    why_unpredictable = ""  # For a fold, of whose held-out rows it `can_predict` none.
+
     def suits(self, shape: Shape) -> bool:
         """Whether to eliminate it, and not to treat its features as any others."""
         return True

@@ -30,12 +30,12 @@ class Family(Component):
 
     name: ClassVar[str]  # As `family=` and saved files have it.
     title: ClassVar[str]  # As a summary has it.
+    ratio_name: ClassVar[str] = "odds ratio"  # What a summary calls exp(coef).
     model: ClassVar[str | None] = None  # "module:Class", if it has a subclass of `Model`.
     refuses: ClassVar[tuple[str, ...]] = ("firth", "absorb")  # See `_api/refusals.py`.
     advice: ClassVar[Mapping[str, str]] = {}  # What to say beside some of those.
-    is_logit: ClassVar[bool] = (
-        False  # Whether the compiled reader, and so each accelerator, serves.
-    )
+    # Whether the compiled reader, and so each accelerator, serves.
+    is_logit: ClassVar[bool] = False
     is_ordered: ClassVar[bool] = False  # Whether each distinct y is a level, and in order.
     has_groups: ClassVar[bool] = False  # Whether its units are `groups` of rows, and not rows.
 
@@ -47,6 +47,8 @@ class Family(Component):
 
     @classmethod
     def of(cls, n_classes: int) -> Family:
+        if n_classes > 2:
+            raise ValueError(f"{cls.title} regression is for two classes, and y has {n_classes}.")
         return cls()
 
     def arranged(self, batch: Batch, per_row: Mapping[str, Any]) -> tuple[Batch, np.ndarray | None]:
@@ -54,7 +56,7 @@ class Family(Component):
         return batch, None
 
     def require_outcomes(self, classes: np.ndarray, class_weights: np.ndarray) -> None:
-        """Refuses a y that it cannot fit. That has at least two classes."""
+        """Refuses a y that it cannot fit. The caller has checked that two classes have weight."""
 
     def take(self, rows: np.ndarray | slice) -> Family:
         """For some of its rows."""
@@ -104,7 +106,7 @@ class Family(Component):
     # Its pairs.
 
     def margins(self, batch: Batch, theta: np.ndarray) -> np.ndarray:
-        """With the offset."""
+        """(rows, rivals): each pair's margin at theta, with the offset."""
         raise NotImplementedError
 
     def gains(self, batch: Batch, direction: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The models that the package has. No other module outside their folders names them."""
+"""The models that the package has. No other module outside their folders imports them."""
 
 from __future__ import annotations
 

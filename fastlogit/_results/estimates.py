@@ -14,6 +14,7 @@ from .record import Inference
 class Estimates(Protocol):
     coef: np.ndarray
     intercept: np.ndarray
+    thresholds: np.ndarray
     classes: np.ndarray
     status: str
     aliased: tuple[str, ...]
@@ -55,11 +56,9 @@ def count_parameters(model: Estimates) -> int:
 
 def count_baseline(model: Estimates) -> int:
     """The parameters that stand in for an intercept: thresholds, or absorbed effects."""
-    return len(thresholds_of(model)) + model._inference.n_absorbed
-
-
-def thresholds_of(model: Estimates) -> np.ndarray:
-    return getattr(model, "thresholds", np.zeros(0))
+    # A level that one of many models lacks gives an infinite threshold, or two equal ones.
+    estimated = np.unique(model.thresholds[~np.isinf(model.thresholds)], equal_nan=False)
+    return len(estimated) + model._inference.n_absorbed
 
 
 def require_likelihood(model: Estimates, what: str) -> None:

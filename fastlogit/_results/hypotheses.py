@@ -16,7 +16,6 @@ from .estimates import (
     count_parameters,
     require_covariance,
     require_likelihood,
-    thresholds_of,
 )
 from .tables import Page, Report, Table, cell
 
@@ -57,9 +56,11 @@ def find_terms(model: Estimates, names: Any) -> list[int]:
     sources = schema.sources[schema.features].tolist()
     groups = [[*map(schema.name, sources)], model.feature_names]
     if (formula := schema.formula) is not None:
-        blocks = [formula.blocks[formula.layout[1][column]] for column in sources]
-        alone = (formula.parts[b.parts[0]].column if len(b.parts) == 1 else None for b in blocks)
-        groups = [[*alone], *groups, [block.term for block in blocks]]
+        interactions = [formula.interactions[formula.layout[1][column]] for column in sources]
+        alone = (
+            formula.parts[b.parts[0]].column if len(b.parts) == 1 else None for b in interactions
+        )
+        groups = [[*alone], *groups, [interaction.term for interaction in interactions]]
     for group in groups:
         own: dict[str, list[int]] = {}
         for place, name in enumerate(group, 1):
@@ -153,7 +154,7 @@ def against_null(model: Estimates) -> Test | None:
     """Of all the features: by the likelihood ratio where that is valid, and else by Wald's test."""
     fit, df = model._inference, count_parameters(model)
     n_intercepts = (len(model.classes) - 1) * fit.has_intercept
-    df -= n_intercepts + len(thresholds_of(model)) + bool(fit.n_absorbed)
+    df -= n_intercepts + len(model.thresholds) + bool(fit.n_absorbed)
     is_classical = (
         fit.method == "likelihood" and fit.counts_rows and fit.errors in (None, "classical")
     )

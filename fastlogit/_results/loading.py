@@ -72,7 +72,7 @@ def _restore_model(content: Content) -> Model:
     if "threshold_errors" in content:  # Format 3 has them beside the thresholds.
         record["threshold_errors"] = content.pop("threshold_errors")
     schema, shape, n_thresholds = _restore_schema(content, record)
-    unidentified = _restore_unidentified(content, schema, shape)
+    unidentified = _restore_unidentified(content, schema, shape, n_thresholds)
     inference = _restore_inference(record, shape, schema, n_thresholds)
     history = tuple(Iteration(*iteration) for iteration in content.pop("history"))
     layout: Layout = {"coef": ("f", shape), "intercept": ("f", shape[:1])}
@@ -87,7 +87,7 @@ def _restore_models(content: Content) -> Models:
     sparse = content.pop("coef") if isinstance(content["coef"], dict) else None
     (count,), shared = content["status"].shape, content.pop("method")
     schema, shape, n_thresholds = _restore_schema(content, shared)
-    unidentified = _restore_unidentified(content, schema, (count, *shape))
+    unidentified = _restore_unidentified(content, schema, (count, *shape), n_thresholds)
     method = _restore_inference(shared, shape, schema, n_thresholds)
     records = {
         index: _restore_inference(record, shape, schema, n_thresholds)
@@ -176,14 +176,17 @@ def _restore_errors(content: Content | None, count: int, shape: tuple[int, int])
 
 
 def _restore_unidentified(
-    content: Content, schema: Schema, shape: tuple[int, ...]
+    content: Content, schema: Schema, shape: tuple[int, ...], n_thresholds: int
 ) -> Unidentified | None:
     layout = {
         "stand_ins": ("f", (*shape[:-1], 1 + shape[-1])),
         "is_absent": ("b", (*shape[:-2], schema.n_levels)),
+        "thresholds": ("f", (*shape[:-2], n_thresholds)),
     }
-    parts = content.pop("unidentified", None)
-    return parts and Unidentified(**_with_arrays(parts, layout))
+    if (parts := content.pop("unidentified", None)) is None:
+        return None
+    parts.setdefault("thresholds", np.zeros((*shape[:-2], 0)))  # Before format 4.
+    return Unidentified(**_with_arrays(parts, layout))
 
 
 def _with_arrays(content: Content, layout: Layout) -> Content:

@@ -27,6 +27,7 @@ from .prediction import (
     link_of_family,
     present,
     working_terms,
+    working_thresholds,
 )
 from .record import Inference, Unidentified
 
@@ -284,7 +285,8 @@ class Model:
         schema, family = self._schema, self._inference.family
         if family != "logit" and output is not SCORES and not is_lazy(X):
             scores = self._apply(X, offset, unseen, SCORES)
-            linked = link_of_family(family, scores, self.thresholds, len(self.classes), output)
+            thresholds = working_thresholds(self.thresholds, self._unidentified)
+            linked = link_of_family(family, scores, thresholds, len(self.classes), output)
             return present(linked, output, self.classes)
         is_simple = offset is None and unseen in UNSEEN and not (schema.levels or schema.formula)
         if is_simple and (result := predict_few(X, self.coef, self.intercept, output)) is not None:

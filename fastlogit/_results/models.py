@@ -34,6 +34,7 @@ from .prediction import (
     read_rows,
     report_absent,
     working_terms,
+    working_thresholds,
 )
 from .ranking import top_scores
 from .record import Errors, Inference, Unidentified
@@ -125,13 +126,17 @@ class Models(Sequence[Model]):
             self.separating[index] = model.separating
 
     def hide(self, is_unknown: np.ndarray, is_absent: np.ndarray) -> None:
-        """Makes the (models, terms) in `is_unknown` NaN. Predictions keep their values."""
+        """Makes the (models, terms) in `is_unknown` NaN. Predictions keep their values.
+
+        Any thresholds take the intercept's place.
+        """
         terms = self._terms()
         terms[..., 1:] *= ~self._schema.to_features(
             np.pad(is_absent, ((0, 0), (self._schema.n_numeric, 0)))
         )[:, None]
-        self._unidentified = Unidentified(terms, is_absent)
-        self.intercept[is_unknown[:, 0]] = np.nan
+        self._unidentified = Unidentified(terms, is_absent, self.thresholds.copy())
+        constants = self.thresholds if self.thresholds.size else self.intercept
+        constants[is_unknown[:, 0]] = np.nan
         if is_sparse(self.coef):
             blanks = np.where(is_unknown[:, 1:], np.nan, 0).repeat(terms.shape[1], axis=0)
             self.coef = self.coef + type(self.coef)(blanks)
@@ -362,10 +367,11 @@ class Models(Sequence[Model]):
         if (family := self._method.family) == "logit":
             return link(scores, output)
         of_family = partial(link_of_family, family, n_classes=len(self.classes), output=output)
+        thresholds = working_thresholds(self.thresholds, self._unidentified)
         if owners is not None:
-            return of_family(scores[:, 0], self.thresholds[owners])
+            return of_family(scores[:, 0], thresholds[owners])
         require_memory(16.0 * scores.size * len(self.classes), "The result", "Predict in batches.")
-        return np.array([*map(of_family, scores[..., 0], self.thresholds)])
+        return np.array([*map(of_family, scores[..., 0], thresholds)])
 
     def _scores(
         self, X: Any, groups: Any, offset: Any, unseen: Unseen

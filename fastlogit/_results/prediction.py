@@ -46,6 +46,12 @@ def read_rows(
     return read_design(X, schema, unseen, named, lenient)[0], per_row
 
 
+def working_thresholds(thresholds: np.ndarray, unidentified: Unidentified | None) -> np.ndarray:
+    if unidentified is None:
+        return thresholds
+    return np.where(np.isnan(thresholds), unidentified.thresholds, thresholds)
+
+
 def working_terms(
     coef: np.ndarray, intercept: np.ndarray, unidentified: Unidentified | None
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -66,6 +66,7 @@ class Unidentified(NamedTuple):
 
     stand_ins: np.ndarray  # (rows of coef, terms): an optimum of the model's own rows.
     is_absent: np.ndarray  # For each level of each column, whether those rows lack it.
+    thresholds: np.ndarray  # Those of the same optimum.
 
 
 class Errors(NamedTuple):

@@ -20,7 +20,6 @@ from .estimates import (
     count_parameters,
     normal_quantile,
     reference_of,
-    thresholds_of,
 )
 from .hypotheses import Test, against_null
 from .tables import Page, cell
@@ -81,8 +80,8 @@ class Summary(ByTerm):
             self.coef = np.where(fit.limits, np.copysign(np.inf, fit.limits), self.coef)
             self.std_error[fit.limits != 0] = np.nan
         self.std_error[np.isnan(self.coef)] = np.nan
-        if len(thresholds_of(model)):
-            self._lead_with_thresholds(thresholds_of(model))
+        if len(model.thresholds):
+            self._lead_with_thresholds(model.thresholds)
         margin = quantile * self.std_error
         self.ci_lower, self.ci_upper = self.coef - margin, self.coef + margin
         with np.errstate(all="ignore"):
@@ -113,6 +112,7 @@ class Summary(ByTerm):
         self.terms, self._first_term = (*names, *self.terms[1:]), 0
         self.coef = np.append(thresholds, self.coef[0, 1:])[None]
         self.std_error = np.append(errors, self.std_error[0, 1:])[None]
+        self.std_error[np.isnan(self.coef)] = np.nan
         self.reference, self._compared = "lower", {0: "higher"}
         self._n_leading = len(names)
 
@@ -124,9 +124,8 @@ class Summary(ByTerm):
         columns = {"coef": self.coef}
         if self._fit.covariance is not None:
             columns |= {"std error": self.std_error, "z": self.z, "p": self.p_value, **self._ends()}
-        tables = self._tables(
-            f" against {self.reference}", columns | {"odds ratio": self.odds_ratio}
-        )
+        columns[find_family(self._fit.family).ratio_name] = self.odds_ratio
+        tables = self._tables(f" against {self.reference}", columns)
         return Page(self._heading(), list(tables), [*self._more(), *self.notes])
 
     def _heading(self) -> list[str]:

@@ -24,8 +24,8 @@ class Separation(NamedTuple):
     direction: np.ndarray  # No row's loss rises along it.
     undetermined: np.ndarray  # Nonzero just where a coefficient has no finite estimate.
     stages: tuple[np.ndarray, ...] = ()  # Each separates some of the rows that earlier ones leave.
-    optimum: Any = None  # Of the rows that are left, if it was proved,
-    estimated: Any = None  # and the coefficients that those rows determine.
+    optimum: Any = None  # Of the rows that are left, if it was proved.
+    estimated: Any = None  # The coefficients that those rows determine.
 
 
 class Solution(NamedTuple):

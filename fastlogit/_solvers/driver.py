@@ -18,8 +18,9 @@ from .planner import Ladder, Planner, use_newton
 from .proofs import Proofs
 
 STATUSES = {Status.CONVERGED: "converged", Status.MAX_ITER: "max_iter", Status.STALLED: "stalled"}
-# A pair may be separated if its weight · probability is under the gap, or before a proof under
-SUSPECT_PAIRS = 100  # so many estimates.
+# A pair may be separated if its weight · probability is under the gap. Before a proof, so many
+# times the solver's estimate stands in for that.
+SUSPECT_PAIRS = 100
 # A proof that left every q inside the simplex has v·d = 0 along a separating direction d only if
 # the pairs that gain are lost in the rounding of v. They then have under this share of the loss.
 FAINT = 1e-9
@@ -27,7 +28,7 @@ LEAST_LEVEL = 1e-12  # Of the loss.
 WORK_AT_A_GLANCE = 1e8  # Of a linear program while the fit goes on, for each earlier suspicion.
 RELAXED_ITERATIONS = 20
 RELAXED_SHARE = 0.25  # Of the goal, for the pairs that are ruled out and for the rest's own gap.
-UNDERFLOW = 1e-250  # The loss's sums may leave out a smaller probability.
+LEAST_SUMMED = 1e-250  # The loss's sums may leave out a smaller probability.
 
 
 def make_solver(objective: Objective, control: Control) -> Solver:
@@ -82,6 +83,7 @@ class Run:
         plan: Ladder | Block | None,
     ) -> None:
         self.objective, self.control, self.suspicions = objective, control, 0
+        self.is_undecided = False  # Whether the last search for a separation proved nothing.
         self.solver = solver = make_solver(objective, control)
         self.planner: Planner | EliminationPlanner | None = None
         if plan is None:
@@ -121,7 +123,10 @@ class Run:
             elif event == Event.PROOF:
                 self.proofs.prove()
             elif self.planner is not None:
-                (self.planner.build if event == Event.PRECONDITIONER else self.planner.review)()
+                if event == Event.PRECONDITIONER:
+                    self.planner.build()
+                else:
+                    self.planner.review()
                 if solver.proves and not solver.preconditioner.is_exact:
                     self.proofs.refresh()
         if solver.status == Status.NOT_FINITE:
@@ -168,8 +173,9 @@ class Run:
         return solver.prove_by_relaxed(relaxed.proof)
 
     def _separation(self, level: float, most_work: float) -> Solution | None:
-        objective, solver, self.is_undecided = self.objective, self.solver, False
-        rounding = LEAST_LEVEL * solver.value + UNDERFLOW * objective.data.class_weights.sum()
+        objective, solver = self.objective, self.solver
+        self.is_undecided = False
+        rounding = LEAST_LEVEL * solver.value + LEAST_SUMMED * objective.data.class_weights.sum()
         level = max(level if level < math.inf else 0.0, rounding)
         try:
             found = find_separation(
@@ -179,7 +185,8 @@ class Run:
             found, self.is_undecided = None, True
         if found is None:
             return None
-        return self._solution("separated")._replace(separation=Separation(found, found))
+        separation = Separation(direction=found, undetermined=found)
+        return self._solution("separated")._replace(separation=separation)
 
     def _solution(self, status: str) -> Solution:
         objective, solution = self.objective, _conclude(self.solver, self.control, status)

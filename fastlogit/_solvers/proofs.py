@@ -20,17 +20,17 @@ from .._objective.costs import CALL, cholesky_time
 from .._objective.objective import Objective
 from .planner import LAST_RESORT, Planner
 
-RELAXED_LOOSENESS = 1e3  # Of a proof that shifts the slopes under L1 one by one,
-RELAXED_TRIES = 3  # and how often that alone is tried.
+RELAXED_LOOSENESS = 1e3  # Of a proof that shifts the slopes under L1 one by one.
+RELAXED_TRIES = 3  # How often such a proof is tried alone.
 SUBSET_LOOSENESS = 1.3  # Beyond all the rows over those that move, for their sampling error.
 SPENT_SHARE = 3  # A proof may cost as an iteration does, or one part in so many of the fit so far.
 SPARE_ROWS = 200  # Of a subset, beyond those for each parameter.
-GROWTH = 4  # Of a subset, after each failure,
-MOST_GROWTHS = 30  # until it is surely all the rows.
+GROWTH = 4  # Of a subset, after each failure.
+MOST_GROWTHS = 30  # After so many, a subset is surely all the rows.
 SUBSET_TRIES = 3
 COPY_SHARE = 4  # Proofs' rows are copied in order, at one part in so many of a sample's cost.
-PRODUCTS_SHARE = 8  # Conjugate gradients get one part in so many of a large block's factor,
-FEWEST_PRODUCTS = 20  # if that buys more products than this.
+PRODUCTS_SHARE = 8  # Conjugate gradients get one part in so many of a large block's factor.
+FEWEST_PRODUCTS = 20  # They are not tried if that buys no more products than this.
 FULL_BUDGET = 4  # Of a proof that corrects every free feature, beside the first one's.
 FEW_FEATURES = 10
 L1_SUBSET = 8  # Under L1, a few features move at least one row in so many.

@@ -85,16 +85,16 @@ def solve_all_columns(objective: Objective, start: np.ndarray | None, control: C
     unbound, idle = _without_idle_bounds(given)
     dependent, is_identified = _dependent_features(objective, unbound, start)
     objective.penalty = unbound.pin(dependent) if len(dependent) else unbound
-    aliased = dependent if idle is None else dependent[~idle[dependent]]  # Those may not be zero.
+    # A dependent feature whose bound was lifted is shifted back into it afterwards. It may then not
+    # be zero, so it is not reported as aliased.
+    aliased = dependent if idle is None else dependent[~idle[dependent]]
     pinned = objective.penalty if idle is None else given.pin(aliased)
     if start is not None and objective.penalty is not given:
         start = objective.penalty.project(start)
     solution = to_the_limit(_minimise, objective, start, control)
     objective.penalty, theta = pinned, solution.theta
     if idle is not None:
-        below = np.maximum(given.lower - theta, 0).max(axis=1)
-        above = np.maximum(theta - given.upper, 0).max(axis=1)
-        theta = pinned.project(theta + ((below - above) * idle)[:, None])
+        theta = pinned.project(_shifted_into_bounds(theta, given, idle))
     return solution._replace(
         theta=theta, aliased=tuple(aliased.tolist()), is_identified=is_identified
     )
@@ -119,6 +119,12 @@ def _without_idle_bounds(penalty: Penalty) -> tuple[Penalty, np.ndarray | None]:
         return penalty, None
     idle = (penalty.may_diverge() & ~penalty.is_unbounded()).all(axis=1)
     return (penalty.unbound(idle), idle) if idle.any() else (penalty, None)
+
+
+def _shifted_into_bounds(theta: np.ndarray, penalty: Penalty, idle: np.ndarray) -> np.ndarray:
+    below = np.maximum(penalty.lower - theta, 0).max(axis=1)
+    above = np.maximum(theta - penalty.upper, 0).max(axis=1)
+    return theta + ((below - above) * idle)[:, None]
 
 
 def _minimise(objective: Objective, start: np.ndarray | None, control: Control) -> Solution:

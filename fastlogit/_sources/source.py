@@ -87,7 +87,7 @@ class Source:
             refuse_identifiers(survey.class_rows)
         if not (survey.thin().draws and survey.class_weights.any()):
             raise ValueError("The weights are all zero, so there is nothing to fit.")
-        layout = survey.layout(reading.reference, reading.threads)
+        layout = survey.layout(reading.reference, reading.threads, reading.family.is_ordered)
         review_columns(layout.schema, survey.rows)
         if not survey.is_categorical:
             review_labels("y", layout.classes.tolist(), survey.rows)

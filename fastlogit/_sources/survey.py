@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._data.messages import MissingValueError
+from .._data.orders import merge_orders
 from .._data.schema import Schema
 from .._data.spelling import disguise, odd_cell
 from .._data.targets import class_order, weighting_of
@@ -30,6 +31,7 @@ class SourceSurvey:
     levels: dict[int, set[Any]]
     kinds: dict[int, str]
     orders: dict[int | str, dict[Any, None]]  # Of the ordered columns, and of "y".
+    y_orders: set[tuple[Any, ...]]  # As the batches declare them.
     classes: np.ndarray
     class_weights: np.ndarray
     class_rows: np.ndarray  # Of labels only.
@@ -64,6 +66,7 @@ class SourceSurvey:
             levels={column: set(levels) for column, levels in piece.schema.levels.items()},
             kinds=dict(schema.kinds),
             orders={column: dict.fromkeys(order) for column, order in orders},
+            y_orders={tuple(target.order)} - {()},
             classes=target.classes,
             class_weights=target.class_weights,
             class_rows=np.bincount(labels, minlength=len(target.classes)),
@@ -123,6 +126,7 @@ class SourceSurvey:
 
     def _add_classes(self, other: SourceSurvey) -> None:
         self.has_shares |= other.has_shares
+        self.y_orders |= other.y_orders
         if self.form["the classes of Counts"] is not None:
             self.class_weights = self.class_weights + other.class_weights
             return
@@ -167,10 +171,13 @@ class SourceSurvey:
                 self.draws.append(kept)
                 self.drawn += len(kept.tickets)
 
-    def layout(self, reference: Any, threads: int | None) -> Layout:
+    def layout(self, reference: Any, threads: int | None, is_ordered: bool) -> Layout:
         levels = {j: self._sorted_levels(j) for j in self.levels}
         schema = replace(self.schema, levels=levels, kinds=self.kinds, orders={})
-        order = class_order(self.classes, list(self.orders["y"]), reference)
+        declared = list(self.orders["y"])
+        if is_ordered and declared:  # The model itself then depends on the order.
+            declared = merge_orders(self.y_orders, self.classes.tolist())
+        order = class_order(self.classes, declared, reference)
         classes, totals = self.classes[order], self.class_weights[order]
         return Layout(
             schema,

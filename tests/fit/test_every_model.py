@@ -1,5 +1,6 @@
 """What every model must do alike: one model reached in two ways, and any model in any job."""
 
+import io
 import warnings
 from dataclasses import replace
 from itertools import combinations
@@ -333,3 +334,94 @@ def test_wide_columns_with_huge_means_and_no_intercept():
     model = fastlogit.fit(X, y, l2=1.0, intercept=False, max_iter=200)
     assert model.converged
     assert_allclose(model.objective, best.fun, 1e-6)
+
+
+@pytest.mark.parametrize("matched", [np.linspace(20, 45, 90), np.tile([*"abc"], 30)])
+def test_a_matching_variable_stays_at_zero_under_bounds_or_a_penalty(matched):
+    X, z = latent(360)
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "matched": matched.repeat(4)})
+    rows = {"y": z > 0, "groups": np.arange(360) // 4, "family": "conditional"}
+    right = fastlogit.fit(X, **rows).coef[0]
+    path = fastlogit.fit_path(table, **rows, penalty_factors={"a": 0, "b": 0}, strengths=3)
+    for model in (fastlogit.fit(table, **rows, bounds=(0, None)), *path):
+        assert model.converged
+        assert_allclose(model.coef[0, :2], right, 1e-6)
+        assert not model.coef[0, 2:].any()
+
+
+@pytest.mark.parametrize(
+    "option", [{"baseline": {"g": "b"}}, {"l1": {"g": 5}}, {"bounds": {"g": (0, 0)}}]
+)
+def test_an_option_cannot_name_an_absorbed_column(option):
+    X, z = latent(300)
+    table = pd.DataFrame({"a": X[:, 0], "g": [*"abc"] * 100})
+    with pytest.raises(ValueError, match="names 'g', which is absorbed"):
+        fastlogit.fit(table, z > 0, absorb="g", **option)
+
+
+def test_folds_that_hold_out_whole_absorbed_levels_say_so():
+    X, z = latent(300)
+    table = pd.DataFrame({"a": X[:, 0], "g": np.arange(300) // 30, "y": z > 0})
+    folds = [(np.arange(150), np.arange(150, 300))]
+    with pytest.warns(UserWarning, match="split each level"), pytest.raises(ValueError, match="No"):
+        fastlogit.fit_cv("y ~ a | g", table, folds=folds)
+
+
+GRADES = ["low", "mid", "high", "top"]
+
+
+def graded(n=600):
+    X, z = latent(n)
+    codes = np.digitize(z, [-1, 0, 1])
+    return X, codes, pd.Series(pd.Categorical.from_codes(codes, GRADES, ordered=True))
+
+
+@pytest.mark.parametrize("levels", [GRADES, [4, 3, 2, 1]])
+def test_many_ordinal_outcomes_keep_the_order_of_their_columns(levels):
+    X, codes, y = graded()
+    y = y.cat.rename_categories(levels)
+    models = fastlogit.fit_many(X, pd.DataFrame({"p": y, "q": y}), family="ordinal")
+    assert models.classes.tolist() == levels
+    assert_allclose(models.coef[1], fastlogit.fit_ordinal(X, codes).coef, 1e-6)
+
+
+def test_an_ordinal_stream_merges_the_orders_of_its_batches():
+    X, codes, y = graded()
+
+    def fit(*parts):
+        batches = [(X[rows], y[rows].cat.remove_unused_categories()) for rows in parts]
+        return fastlogit.fit_stream(lambda: batches, ordinal=True)
+
+    assert fit(codes >= 2, codes <= 2).classes.tolist() == GRADES
+    with pytest.raises(ValueError, match="Nothing tells whether"):
+        fit(codes >= 2, codes < 2)
+    batches = [(X, y), (X, y.cat.reorder_categories(GRADES[::-1]))]
+    with pytest.raises(ValueError, match="orders that conflict"):
+        fastlogit.fit_stream(lambda: batches, ordinal=True)
+
+
+@pytest.mark.filterwarnings("ignore::fastlogit.RankWarning")
+@pytest.mark.parametrize("column", [[*"abbc"] * 150, [0.5, 2.0, 1.0, 2.0] * 150])
+def test_thresholds_that_would_mean_something_else_are_hidden(column):
+    """The odd rows lack the baseline level, or have a constant column."""
+    X, codes, _ = graded()
+    table, is_odd = pd.DataFrame({"a": X[:, 0], "b": column}), np.arange(600) % 2 == 1
+    models = fastlogit.fit_many(table, codes, is_odd, family="ordinal", covariance="classical")
+    models.save(file := io.BytesIO())
+    alone = fastlogit.fit_ordinal(table[is_odd], codes[is_odd]).predict_proba(table[is_odd])
+    for own in (models, fastlogit.load(file)):
+        assert np.isnan(own.thresholds).tolist() == [[False] * 3, [True] * 3]
+        assert np.isnan(own[1].summary().std_error[0, :3]).all()
+        assert_allclose(own[1].predict_proba(table[is_odd]), alone, 1e-6)
+        assert_allclose(own.predict_proba(table, is_odd)[is_odd], alone, 1e-6)
+
+
+@pytest.mark.parametrize("lacking", range(4))
+def test_a_level_that_one_of_many_ordinal_models_lacks_is_no_parameter(lacking):
+    X, codes, _ = graded()
+    weights = np.array([codes >= 0, codes != lacking])
+    found = fastlogit.fit_many(X, codes, weights=weights, family="ordinal")[1].summary()
+    assert found.n_params == 4
+    assert_allclose(
+        found.aic, fastlogit.fit_ordinal(X[weights[1]], codes[weights[1]]).summary().aic
+    )

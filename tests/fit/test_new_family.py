@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import optimize
 
 import fastlogit
 from fastlogit import RankWarning, SeparationWarning
@@ -55,6 +56,32 @@ def test_cross_validation_and_many_models():
     assert_allclose(search.model.coef[0], poisson(X, Y).fit().params[1:], atol=1e-5)
     models = fastlogit.fit_many(X, Y, np.arange(3000) % 2, family="log")
     assert_allclose(models.coef[1, 0], poisson(X[1::2], Y[1::2]).fit().params[1:], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options", [{"l2": 30}, {"bounds": (-0.1, 0.3)}, {"l1": 20, "l1_groups": [0, 0, 0]}]
+)
+def test_other_penalties(options):
+    def objective(theta):
+        penalty = options.get("l2", 0) * np.sum(theta[1:] ** 2) / 2
+        penalty += options.get("l1", 0) * np.sqrt(3 * np.sum(theta[1:] ** 2))
+        return penalty - poisson(X, Y).loglike(theta)
+
+    bounds = [(None, None), *[options.get("bounds", (None, None))] * 3]
+    right = optimize.minimize(objective, [-2, 0.1, 0, 0], bounds=bounds, tol=1e-14)
+    assert_allclose(fastlogit.fit(X, Y, family="log", **options).coef[0], right.x[1:], atol=1e-4)
+
+
+def test_a_fold_is_scored_by_its_own_probabilities():
+    folds = [(np.arange(2000), np.arange(2000, 3000))]
+    search = fastlogit.fit_cv(X, Y, folds=folds, family="log", strengths=[1e-9])
+    risks = poisson(X[:2000], Y[:2000]).fit().predict(sm.add_constant(X[2000:]))
+    assert_allclose(search.scores, np.log(np.where(Y[2000:], risks, 1 - risks)).mean(), 1e-5)
+
+
+def test_more_classes_are_refused():
+    with pytest.raises(ValueError, match="is for two classes, and y has 3"):
+        fastlogit.fit(X, np.arange(3000) % 3, family="log")
 
 
 def test_rank_and_separation():

@@ -35,12 +35,12 @@ class Interaction(NamedTuple):
 
 @dataclass
 class Formula:
-    """The fields' names are part of the file format."""
+    """The fields' names are part of the file format, where `interactions` are "blocks"."""
 
     text: str
     responses: list[Part]
     parts: list[Part]
-    blocks: list[Interaction]
+    interactions: list[Interaction]
     variables: dict[str, tuple[Any, ...] | None]  # The columns, with the categorical ones' levels.
     flags: tuple[str, ...]  # The boolean ones.
     scope: dict[str, Any]  # What its other names stood for when it was fitted.
@@ -48,22 +48,22 @@ class Formula:
 
     def describe(self) -> dict[str, Any]:
         """As plain data, for a file."""
-        parts, blocks = [*map(vars, self.parts)], [*map(tuple, self.blocks)]
+        parts, interactions = [*map(vars, self.parts)], [*map(tuple, self.interactions)]
         names = "text", "variables", "flags", "scope"
         return {name: getattr(self, name) for name in names} | {
             "responses": [*map(vars, self.responses)],
             "parts": parts,
-            "blocks": blocks,
+            "blocks": interactions,
         }
 
     @classmethod
     def restore(cls, content: dict[str, Any], schema: Schema) -> Formula:
         for name in ("responses", "parts"):
             content[name] = [Part(**each) for each in content[name]]
-        blocks = [Interaction(*each) for each in content.pop("blocks")]
-        formula = cls(**content, blocks=blocks, is_trusted=False)
+        interactions = [Interaction(*each) for each in content.pop("blocks")]
+        formula = cls(**content, interactions=interactions, is_trusted=False)
         formula.require_saveable()
-        sizes = (math.prod(map(len, formula._labels(each))) for each in blocks)
+        sizes = (math.prod(map(len, formula._labels(each))) for each in interactions)
         own = formula.layout[0] if sum(sizes) <= schema.n_columns + schema.n_levels else None
         if own is None or own.names != schema.names or own.levels.keys() != schema.levels.keys():
             raise ValueError("its formula does not fit its columns")
@@ -121,14 +121,14 @@ class Formula:
     def _alone(self) -> list[Schema]:
         return [Schema(1, (part.name,), {0: part.levels or ()}) for part in self.parts]
 
-    def is_coded(self, block: Interaction) -> bool:
+    def is_coded(self, interaction: Interaction) -> bool:
         """Whether it is one categorical column of the design, which stays integer codes."""
-        part = self.parts[block.parts[0]]
-        is_plain = part.coding is None or not block.reduced[0]
-        return len(block.parts) == 1 and part.levels is not None and is_plain
+        part = self.parts[interaction.parts[0]]
+        is_plain = part.coding is None or not interaction.reduced[0]
+        return len(interaction.parts) == 1 and part.levels is not None and is_plain
 
-    def _labels(self, block: Interaction) -> Iterator[list[str]]:
-        for index, is_reduced in zip(block.parts, block.reduced, strict=True):
+    def _labels(self, interaction: Interaction) -> Iterator[list[str]]:
+        for index, is_reduced in zip(interaction.parts, interaction.reduced, strict=True):
             part = self.parts[index]
             labels = list(part.labels)
             if part.levels is not None and not (is_reduced and part.coding is not None):
@@ -139,18 +139,18 @@ class Formula:
 
     @cached_property
     def layout(self) -> tuple[Schema, list[int]]:
-        """The design's schema, and the block behind each of that one's columns."""
+        """The design's schema, and the interaction behind each of that one's columns."""
         names: list[str] = []
         owners: list[int] = []
         levels = {}
-        for index, block in enumerate(self.blocks):
-            part = self.parts[block.parts[0]]
-            if self.is_coded(block):
+        for index, interaction in enumerate(self.interactions):
+            part = self.parts[interaction.parts[0]]
+            if self.is_coded(interaction):
                 levels[len(names)], own = part.levels or (), [part.name]
             else:
-                labels = list(self._labels(block))[::-1]
+                labels = list(self._labels(interaction))[::-1]
                 size = math.prod(map(len, labels))
-                require_memory(500.0 * size, f"The term {block.term}", "Use fewer levels.")
+                require_memory(500.0 * size, f"The term {interaction.term}", "Use fewer levels.")
                 own = [":".join(each[::-1]) for each in product(*labels)]
             names, owners = names + own, owners + [index] * len(own)
         kinds = dict.fromkeys(levels, "ordered")
@@ -158,13 +158,19 @@ class Formula:
 
     def as_plain(self, schema: Schema) -> Schema:
         """The schema in the table's own names, if every term is just one of its columns."""
-        names = [self.parts[block.parts[0]].column for block in self.blocks]
-        for block, name in zip(self.blocks, names, strict=True):
-            is_numeric = self.parts[block.parts[0]].levels is None and len(block.parts) == 1
-            if name is None or names.count(name) > 1 or not (is_numeric or self.is_coded(block)):
+        names = [self.parts[interaction.parts[0]].column for interaction in self.interactions]
+        for interaction, name in zip(self.interactions, names, strict=True):
+            is_numeric = (
+                self.parts[interaction.parts[0]].levels is None and len(interaction.parts) == 1
+            )
+            if (
+                name is None
+                or names.count(name) > 1
+                or not (is_numeric or self.is_coded(interaction))
+            ):
                 raise ValueError(
-                    f"The formula's term {block.term} cannot be exported. Fit a table that has its "
-                    "columns, which model.design_matrix gives."
+                    f"The formula's term {interaction.term} cannot be exported. "
+                    "Fit a table that has its columns, which model.design_matrix gives."
                 )
         flags = tuple(column for column, name in enumerate(names) if name in self.flags)
         return replace(schema, names=tuple(map(str, names)), flags=flags, formula=None)
@@ -192,11 +198,11 @@ class Formula:
         values: Values,
         n_rows: int,
         has_unseen: bool = False,
-        blocks: Sequence[Interaction] | None = None,
+        interactions: Sequence[Interaction] | None = None,
     ) -> Design:
-        """Of some of the blocks, by default all. Unseen levels share one more column."""
-        blocks = self.blocks if blocks is None else blocks
-        coded = [block.parts[0] for block in blocks if self.is_coded(block)]
+        """Of some of the interactions, by default all. Unseen levels share one more column."""
+        interactions = self.interactions if interactions is None else interactions
+        coded = [interaction.parts[0] for interaction in interactions if self.is_coded(interaction)]
         firsts = np.cumsum([0, *(len(self.parts[index].levels or ()) for index in coded)]).tolist()
         codes = np.empty((n_rows, len(coded)), np.int32)
         for line, index, first in zip(codes.T, coded, firsts, strict=False):
@@ -205,7 +211,10 @@ class Formula:
         sparse = Sparse(None, codes, None, firsts[-1] + has_unseen) if coded else None
 
         numeric = [
-            each for own in blocks if not self.is_coded(own) for each in self._products(own, values)
+            each
+            for own in interactions
+            if not self.is_coded(own)
+            for each in self._products(own, values)
         ]
         dense = next((i for i, each in enumerate(numeric) if each.ndim > 1), len(numeric))
         if dense < len(numeric):  # A design has one sparse part, which takes in all that follows.
@@ -218,11 +227,11 @@ class Formula:
             sparse = Sparse.of(hstack(rest + ([sparse.to_csr()] if sparse else []), "csr"))
         return Design(n_rows, as_panels(numeric[:dense]), sparse)
 
-    def _products(self, block: Interaction, values: Values) -> list[Any]:
-        """The block's columns one by one, or as a single CSR matrix."""
+    def _products(self, interaction: Interaction, values: Values) -> list[Any]:
+        """The interaction's columns one by one, or as a single CSR matrix."""
         terms: list[tuple[int, Any]] = [(0, None)]  # Where each product of numbers starts.
         places, is_present, cells, width = 0, True, [0], 1  # Where each row's levels move it.
-        for index, is_reduced in zip(block.parts, block.reduced, strict=True):
+        for index, is_reduced in zip(interaction.parts, interaction.reduced, strict=True):
             part, own = self.parts[index], values[index]
             if part.levels is not None and not (is_reduced and part.coding is not None):
                 size = len(part.levels) - is_reduced
@@ -237,7 +246,7 @@ class Formula:
                         v for k, v in enumerate(own.values()) if k != part.base or not is_reduced
                     ]
                 size = len(lines)
-                _require_room(block, size * len(terms) * len(lines[0]) if lines else 0)
+                _require_room(interaction, size * len(terms) * len(lines[0]) if lines else 0)
                 terms = [
                     (
                         first + width * k,
@@ -250,7 +259,7 @@ class Formula:
         if not isinstance(is_present, np.ndarray):
             return [term for _, term in terms]
         if len(cells) <= DENSE_CELLS:
-            _require_room(block, width * len(is_present))
+            _require_room(interaction, width * len(is_present))
             masks = {cell: is_present & (places == cell) for cell in cells}
             with np.errstate(invalid="ignore"):
                 columns = {
@@ -271,8 +280,10 @@ class Formula:
         return [matrix]
 
 
-def _require_room(block: Interaction, cells: int) -> None:
-    require_memory(8.0 * cells, f"The term {block.term}", "Use fewer columns in it, or fit_stream.")
+def _require_room(interaction: Interaction, cells: int) -> None:
+    require_memory(
+        8.0 * cells, f"The term {interaction.term}", "Use fewer columns in it, or fit_stream."
+    )
 
 
 def _is_constant(value: Any) -> bool:

@@ -17,7 +17,7 @@ from ..spelling import review_levels
 from .columns import Columns
 from .expansion import Formula, Interaction
 from .expressions import foreign_parts, parse
-from .parsing import Parsed, declared_order, find_blocks
+from .parsing import Parsed, declared_order, find_interactions
 from .parts import Numbers, Part, explained
 
 
@@ -114,10 +114,12 @@ class Lesson:
         for name in chosen:
             raise ValueError(f"baseline names {name!r}, which is not a categorical column.")
         spanning = tuple(part.spans_intercept for part in parts[: len(parsed.parts)])
-        blocks = [
-            *find_blocks(tuple(parsed.terms), spanning, has_intercept or bool(parsed.absorbed))
+        interactions = [
+            *find_interactions(
+                tuple(parsed.terms), spanning, has_intercept or bool(parsed.absorbed)
+            )
         ]
-        blocks += [
+        interactions += [
             Interaction(parts[i].name, (i,), (False,)) for i in range(len(spanning), len(parts))
         ]
         flags = tuple(name for name in variables if name in self.flags)
@@ -125,7 +127,7 @@ class Lesson:
             text=parsed.text,
             responses=parsed.responses,
             parts=parts,
-            blocks=blocks,
+            interactions=interactions,
             variables=variables,
             flags=flags,
             scope=parsed.scope,

@@ -181,7 +181,7 @@ def declared_order(factor: Factor, levels: list[Any] | None, name: str) -> Facto
 
 
 @lru_cache(64)
-def find_blocks(
+def find_interactions(
     terms: tuple[tuple[str, tuple[int, ...]], ...], spanning: tuple[bool, ...], has_intercept: bool
 ) -> tuple[Interaction, ...]:
     """formulaic decides which parts leave out their base, on stand-ins of two rows."""

@@ -48,7 +48,7 @@ class Learnt(NamedTuple):
         """The levels that the formula chose, for the columns that stay codes."""
         coded = (
             self.formula.parts[b.parts[0]]
-            for b in self.formula.blocks
+            for b in self.formula.interactions
             if self.formula.is_coded(b) and b.reduced[0]
         )
         return {part.name: part.levels[part.base] for part in coded if part.levels and part.base}

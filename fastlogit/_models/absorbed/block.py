@@ -7,6 +7,7 @@ The diagnosis finds whatever is left, as it does for any columns.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -37,6 +38,10 @@ class Peeling(NamedTuple):
 
 class Absorbed(Block):
     has_intercept = False
+    why_unpredictable = (
+        "No held-out row's absorbed levels have both outcomes among its training rows. Use folds "
+        'that split each level\'s rows, or for small levels use family="conditional".'
+    )
     peeling: Peeling  # Only the block of an informative batch has one.
 
     def __init__(self, factors: Factors) -> None:
@@ -142,7 +147,8 @@ class Absorbed(Block):
             effect_limits=limits.astype(np.int8),
             rows_mark=mark_rows(left),
         )
-        if not left.has_offset and totals.all():
+        has_null_model = not math.isnan(model._inference.loglik_null)
+        if has_null_model and totals.all():
             null_loglik = float(totals @ np.log(totals / totals.sum()))
             model._inference = model._inference._replace(loglik_null=null_loglik)
         if model.status == "separated" and not model.separating:

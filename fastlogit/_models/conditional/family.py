@@ -25,6 +25,8 @@ from ..._objective.family import Family, beyond_rounding, sizes_of_terms
 from ..._objective.logit import BINARY
 from .kernel import GroupPass
 
+PROBED_GROUPS = 64  # So many show that most columns vary, and spare those a full check.
+
 
 class Conditional(Family):
     """The groups are runs of rows that begin at `starts`, and each one's rows share a weight."""
@@ -72,7 +74,36 @@ class Conditional(Family):
             raise ValueError(
                 "No group has both a success and a failure, so there is nothing to fit."
             )
-        return batch.changed(family=family), order
+        batch = batch.changed(family=family)
+        if len(shared := family._shared_columns(batch)):
+            # Their slopes and curvatures are zero, where the sums would leave rounding.
+            batch = batch.changed(design=batch.design.zeroed(shared))
+        return batch, order
+
+    def _shared_columns(self, batch: Batch) -> np.ndarray:
+        """Those that never vary within a group that tells anything, such as a matching variable."""
+        used = np.flatnonzero(self._is_used(batch))
+        probed = used[:: max(len(used) // PROBED_GROUPS, 1)]
+        suspects = np.flatnonzero(~self._varies(batch, probed))
+        if not len(suspects):
+            return suspects
+        return suspects[~self._varies(batch.changed(design=batch.design.select(suspects)), used)]
+
+    def _varies(self, batch: Batch, groups: np.ndarray) -> np.ndarray:
+        """For each column, whether it does within any of these groups. One with a NaN does."""
+        anchors = self.firsts[groups].repeat(self.sizes[groups])
+        with np.errstate(all="ignore"):
+            differences = _differences(batch, self._rows_of(groups), anchors)
+        varies = np.zeros(differences.n_columns, bool)
+        if differences.n_dense:
+            varies[: differences.n_dense] = differences.panels[0].any(axis=0)
+        if (rest := differences.sparse) is not None:
+            varies[differences.n_dense + rest.indices[rest.values != 0]] = True
+        return varies
+
+    def _rows_of(self, groups: np.ndarray) -> np.ndarray:
+        firsts, sizes = self.firsts[groups], self.sizes[groups]
+        return np.arange(sizes.sum()) + (firsts - (sizes.cumsum() - sizes)).repeat(sizes)
 
     def _require_shared(self, name: str, values: Any) -> None:
         if values is not None and (values != values[self.firsts].repeat(self.sizes)).any():
@@ -96,8 +127,7 @@ class Conditional(Family):
         """Every so many of the groups that tell anything."""
         groups = np.flatnonzero(self._is_used(batch))
         step = aperiodic_step(max(int(self.sizes[groups].sum()) // rows, 1))
-        firsts, sizes = self.firsts[groups[::step]], self.sizes[groups[::step]]
-        drawn = np.arange(sizes.sum()) + (firsts - (sizes.cumsum() - sizes)).repeat(sizes)
+        drawn = self._rows_of(groups[::step])
         return drawn, np.full(len(drawn), float(step))
 
     def idle(self, data: Any) -> np.ndarray:
@@ -133,9 +163,8 @@ class Conditional(Family):
 
         def read_shard(groups: tuple[int, int]) -> Evaluation:
             gradient = np.zeros(theta.shape)
-            first = (
-                np.zeros(theta.shape) if request.wants_first else None
-            )  # No intercept to centre.
+            # It stays zero, since there is no intercept to centre on.
+            first = np.zeros(theta.shape) if request.wants_first else None
             diagonal = np.zeros(theta.shape) if request.wants_diagonal else None
             gram = np.zeros((1, size, size)) if request.wants_hessian else None
             totals = GroupPass(batch, self.starts[groups[0] : groups[1] + 1]).read(
@@ -265,20 +294,20 @@ class Conditional(Family):
 
     def held_out_loglik(self, batch: Batch, theta: np.ndarray) -> float:
         """For each group that tells anything."""
-        total = self._weights(batch) @ (self.chosen > 0)
+        total = np.sum(self._weights(batch) * (self.chosen > 0))
         return -self._read(batch, theta, None, GRADIENT, None).loss / (total or math.nan)
 
     def held_out_accuracy(self, batch: Batch, theta: np.ndarray) -> float:
         """The share of those groups whose successes have the highest scores."""
         is_right = np.minimum.reduceat(self.margins(batch, theta)[:, 0], self.firsts) > 0
         weights = self._weights(batch) * (self.chosen > 0)
-        return float(weights @ is_right / (weights.sum() or math.nan))
+        return float(np.sum(weights * is_right) / (weights.sum() or math.nan))
 
     def report(self, model: Any, findings: Any) -> None:
         """Groups whose outcome never varies count as dropped."""
         weights = self._weights(findings.problem.data)
         dropped = int(self.sizes[(self.chosen == 0) & (weights > 0)].sum())
-        findings.drop_rows(model, dropped, float((weights * (self.chosen > 0)) @ self.sizes))
+        findings.drop_rows(model, dropped, float(np.sum(weights * (self.chosen > 0) * self.sizes)))
 
 
 def _of_runs(groups: np.ndarray, labels: np.ndarray) -> Conditional:

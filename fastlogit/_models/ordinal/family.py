@@ -28,7 +28,9 @@ class Ordinal(Family):
     title = "Ordinal logistic"
     model = f"{__package__}.model:OrdinalModel"
     refuses = ("firth", "absorb", "reference", "intercept=False")
-    advice = MappingProxyType({"intercept=False": "The thresholds are its intercepts."})
+    advice = MappingProxyType(
+        {"intercept=False": "Nor a formula with - 1 or + 0: the thresholds are its intercepts."}
+    )
     is_ordered = True
     has_intercept = False
     block = Thresholds(loss.chain_hessian)
@@ -81,7 +83,7 @@ class Ordinal(Family):
         widths = np.log1p(totals[1:-1] / below[:-1]) + np.log1p(totals[1:-1] / above[1:])
         theta[0] = math.log(above[0] / below[0])
         theta[1 + data.shape.columns :, 0] = boundaries.padded(widths.cumsum())
-        return theta, float(totals @ np.log(totals.sum() / totals))
+        return theta, float(np.sum(totals * np.log(totals.sum() / totals)))
 
     def reach(self) -> float:
         """A row's residual is the sum of two Bernoulli variables'."""

@@ -145,7 +145,7 @@ class Levels(Changes):
 
 
 class Through:
-    """The blocks of a formula that one raw column enters, as they would be at other values."""
+    """A formula's interactions that one raw column enters, as they would be at other values."""
 
     def __init__(self, model: Estimates, name: str) -> None:
         schema, self.name = model._schema, name
@@ -153,8 +153,12 @@ class Through:
         self.parts = [
             i for i, part in enumerate(formula.parts) if name in part.reads(formula.variables)
         ]
-        indices = [i for i, block in enumerate(formula.blocks) if {*block.parts} & {*self.parts}]
-        self.blocks = [formula.blocks[i] for i in indices]
+        indices = [
+            i
+            for i, interaction in enumerate(formula.interactions)
+            if {*interaction.parts} & {*self.parts}
+        ]
+        self.interactions = [formula.interactions[i] for i in indices]
         self.features = 1 + np.flatnonzero(
             np.isin(np.take(formula.layout[1], schema.sources), indices)
         )
@@ -165,7 +169,7 @@ class Through:
             parts = [i for i in self.parts if not (is_slope and formula.parts[i].levels)]
             interpreter = formula.interpreter(chunk.columns.but(self.name, column), is_slope)
             values = values | formula.values(interpreter, parts=parts)
-        return formula.design(values, len(chunk.scores), blocks=self.blocks)
+        return formula.design(values, len(chunk.scores), interactions=self.interactions)
 
     def scores(self, chunk: Chunk, design: Design) -> np.ndarray:
         return design.apply(np.pad(chunk.theta[self.features], ((1, 0), (0, 0))), threads=1)[0]
@@ -262,9 +266,9 @@ def _raw_columns(model: Estimates) -> Iterator[tuple[str, Any]]:
     for name in formula.variables:
         way = Through(model, name)
         columns = set(schema.sources[way.features - 1].tolist())
-        first = way.blocks[0]
+        first = way.interactions[0]
         part = formula.parts[first.parts[0]]
-        is_plain = len(way.blocks) == len(first.parts) == 1 and part.code is None
+        is_plain = len(way.interactions) == len(first.parts) == 1 and part.code is None
         if not columns & {*schema.absorbed}:
             yield (
                 name,
