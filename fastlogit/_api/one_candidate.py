@@ -14,7 +14,7 @@ from .._objective.batch import Batch
 from .._objective.candidates import CandidateStatus, Test
 from .._objective.evaluation import EXACT_HESSIAN
 from .._solvers.control import Control
-from .covariates import Response, are_sound, independent_columns, standardise, weights_in_the_limit
+from .covariates import Response, standardise, weights_in_the_limit
 from .fitting import Fitted, fit_quietly
 from .options import MAX_ITER, Options
 from .problem import Problem
@@ -41,10 +41,7 @@ class OneCandidate:
     def __init__(self, covariates: np.ndarray, response: Response, values: np.ndarray) -> None:
         rows = np.flatnonzero(~np.isnan(values) & (response.weights > 0))
         self.response = response.take(rows)
-        covariates, is_used = covariates[:, rows], np.ones(len(rows), bool)
-        if len(rows) and not are_sound(covariates, is_used, threads=1):  # For the error's digits.
-            covariates, _ = independent_columns(covariates, is_used, threads=1)
-        self.X = np.vstack([covariates, values[rows]]).T
+        self.X = np.vstack([covariates[:, rows], values[rows]]).T
 
     def fit(self, test: Test, has_firth: bool) -> tuple[Finding, bool]:
         """Also returns whether the model is separated, by its candidate or by the covariates."""

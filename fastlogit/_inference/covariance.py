@@ -1,7 +1,8 @@
 """The covariance of the coefficients that the solvers see, for any family and any block.
 
 The bread is the inverse of the Hessian. Where a block is eliminated, only the columns of it that
-belong to the model's terms are formed.
+belong to the model's terms are formed. Otherwise, where nearly dependent columns would cost the
+inverse its digits, the bread and the meat are read again with residuals in their place.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from .._data.design import Design
 from .._data.memory import require_memory
 from .._data.targets import all_shares
 from .._objective.batch import Batch
+from .._objective.conditioning import MAX_ROUNDS, Residuals, find_residuals
 from .._objective.evaluation import EXACT_HESSIAN, Data, Evaluation
 from .._objective.objective import Objective
 from .information import Information, submatrix
@@ -26,6 +28,7 @@ from .scores import require_score_memory, rows_are_clusters, weights_of
 CLASSICAL_FORCING = 1e-8
 ROBUST_FORCING = 1e-12
 UNIT_SCALE = 4  # See `Batch.as_units`.
+CANCELLED = 1e-14  # A residual this small beside the terms that it is the sum of is their rounding.
 
 
 class Estimate(NamedTuple):
@@ -49,6 +52,13 @@ class _Sums:
         self.saturated += other.saturated
         self.meats = add_each(self.meats, other.meats)
         return self
+
+
+class _Dense(NamedTuple):
+    covariance: np.ndarray | None  # (classes, features, classes, features)
+    n_clusters: int | None
+    logliks: tuple[float, float]
+    n_rereads: int = 0
 
 
 def require_room(data: Data, remedy: str = "", is_robust: bool = False) -> None:
@@ -80,8 +90,47 @@ def estimate(
     data, free = rows.data, rows.penalty.is_movable().T.copy()
     if _eliminates(data, sandwich is not None):
         return _by_elimination(rows, theta, terms, sandwich)
+    found = _by_inversion(data, theta, free, sandwich)
+    rows.n_passes += found.n_rereads
+    if found.covariance is None:
+        return Estimate(None, n_clusters=found.n_clusters, logliks=found.logliks)
+    size, first_class = len(terms), found.covariance[0, :, 0]
+    return Estimate(
+        found.covariance[:, :size, :, :size],
+        crossed=first_class[:size, size:],
+        threshold_variances=first_class.diagonal()[size:],
+        n_clusters=found.n_clusters,
+        logliks=found.logliks,
+    )
+
+
+def _by_inversion(
+    data: Data, theta: np.ndarray, free: np.ndarray, sandwich: Sandwich | None
+) -> _Dense:
+    """`free` is (classes, features)."""
+    n_trailing = data.shape.columns - data.shape.dense + data.shape.thresholds
     is_fused = data.family.is_logit  # Its meat then shares the Hessian's read.
-    sums = data.reduce(_read, theta, sandwich if is_fused else None, rows_are_clusters(data))
+    rounds: list[Residuals] = []
+    floors = np.zeros(len(theta))  # Of each feature's curvature.
+    while True:
+        sums = data.reduce(_read, theta, sandwich if is_fused else None, rows_are_clusters(data))
+        information = Information(submatrix(sums.likelihood.hessian, free))
+        gram = _pool_classes(sums.likelihood.hessian, free)
+        is_cancelled = (gram.diagonal() < floors).any()
+        if is_cancelled or information.keeps_digits() or len(rounds) == MAX_ROUNDS:
+            break
+        columns = _shared_columns(free, data.shape.columns)
+        residuals = find_residuals(gram[np.ix_(columns, columns)], columns, len(theta), n_trailing)
+        if not len(residuals.weak):
+            break
+        rounds.append(residuals)
+        data = residuals.added_to(data)
+        theta = residuals.widen(theta)  # The old columns still give the scores.
+        free = _with_stand_ins(free, residuals)
+        sizes = np.einsum("ij,i->j", abs(residuals.recipes), np.sqrt(gram.diagonal()))
+        floors = residuals.widen(floors)
+        floors[residuals.places] = (CANCELLED * sizes) ** 2
+
     meat, n_clusters = None, None
     if sandwich and is_fused:
         meat, n_clusters = total_meat(data, sums.meats, free)
@@ -89,20 +138,35 @@ def estimate(
         meat, n_clusters = meat_through(data, sandwich, _unit_scores, theta)
         meat = UNIT_SCALE * meat[np.ix_(free[0], free[0])]
     logliks = -sums.likelihood.loss, sums.saturated
-    information = Information(submatrix(sums.likelihood.hessian, free))
-    if information.is_singular:
-        return Estimate(None, n_clusters=n_clusters, logliks=logliks)
+    if is_cancelled or information.is_singular:
+        return _Dense(None, n_clusters, logliks, len(rounds))
     whole = np.zeros((free.size, free.size))
     inverse = information.inverse() if meat is None else information.sandwich(meat)
     whole[np.ix_(free.ravel(), free.ravel())] = inverse
-    size = len(terms)
-    return Estimate(
-        whole.reshape(free.shape * 2)[:, :size, :, :size],
-        crossed=whole[:size, size : free.shape[1]],
-        threshold_variances=whole.diagonal()[size : free.shape[1]],
-        n_clusters=n_clusters,
-        logliks=logliks,
-    )
+    covariance = whole.reshape(free.shape * 2)
+    for residuals in reversed(rounds):
+        for axis in (1, 3):
+            covariance = residuals.to_old(covariance.swapaxes(0, axis)).swapaxes(0, axis)
+    return _Dense(covariance, n_clusters, logliks, len(rounds))
+
+
+def _pool_classes(pairs: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """The sum of each estimated class's own triangle of the Hessian."""
+    if len(free) == 1:
+        return pairs[0]
+    first, second = np.triu_indices(len(free))
+    return pairs[(first == second) & free.any(axis=1)[first]].sum(axis=0)
+
+
+def _shared_columns(free: np.ndarray, n_columns: int) -> np.ndarray:
+    """The design's features that every estimated class has. Mixing them changes no model."""
+    return np.flatnonzero(free[free.any(axis=1), : 1 + n_columns].all(axis=0))
+
+
+def _with_stand_ins(free: np.ndarray, residuals: Residuals) -> np.ndarray:
+    wider = np.zeros((len(free), free.shape[1] + len(residuals.weak)), bool)
+    wider[:, residuals.stand_ins()] = free
+    return wider
 
 
 def _by_elimination(

@@ -5,6 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from .._kernels.linalg import cholesky, cholesky_solve, unfold_pairs
+from .._objective.conditioning import WEAK
+
+# How many times the other coefficients may raise a variance. Its rounding rises as many times.
+GREATEST_INFLATION = 1e8
 
 
 def submatrix(pairs: np.ndarray | None, free: np.ndarray) -> np.ndarray:
@@ -18,8 +22,19 @@ class Information:
     """Factorises `matrix` in place."""
 
     def __init__(self, matrix: np.ndarray) -> None:
+        self.diagonal = matrix.diagonal().copy()
         self.factor = matrix
-        self.is_singular = not cholesky(matrix, dropping=True) > 0
+        self.least_pivot = cholesky(matrix, dropping=True)
+        self.is_singular = not self.least_pivot > 0
+
+    def keeps_digits(self) -> bool:
+        """Whether its inverse has about half of them, or more."""
+        if self.is_singular:
+            return False
+        if self.least_pivot >= WEAK:
+            return True
+        inflations = self.inverse().diagonal() * self.diagonal
+        return bool(inflations.max() <= GREATEST_INFLATION)
 
     @property
     def log_determinant(self) -> float:

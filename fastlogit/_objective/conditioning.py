@@ -13,9 +13,9 @@ import numpy as np
 from .._data.design import Design
 from .._kernels.linalg import cholesky
 from .batch import Batch
-from .sketches import weighted_gram
 from .evaluation import Data
 from .objective import NonFiniteError
+from .sketches import weighted_gram
 
 WEAK = 1e-4  # A column of which earlier ones leave a smaller share costs too many digits.
 MAX_ROUNDS = 4  # Each gains about eight digits, so a column that needs more is aliased.
@@ -45,9 +45,55 @@ class Basis(NamedTuple):
         return theta
 
 
+class Residuals(NamedTuple):
+    """What earlier features leave of the weak ones. They are new columns, after the dense ones."""
+
+    weak: np.ndarray  # Features.
+    recipes: np.ndarray  # (features, weak): each residual as a combination of the old features.
+    first: int  # The feature of the first residual.
+
+    @property
+    def places(self) -> np.ndarray:
+        return self.first + np.arange(len(self.weak))
+
+    def added_to(self, data: Data) -> Data:
+        return data.map(_with_residuals, self.recipes)
+
+    def widen(self, values: np.ndarray) -> np.ndarray:
+        """From a row for each old feature, with zeros for the residuals."""
+        return np.insert(values, np.full(len(self.weak), self.first), 0, axis=0)
+
+    def stand_ins(self) -> np.ndarray:
+        """For each old feature, the new one: its residual if it is weak, and else itself."""
+        features = np.arange(len(self.recipes))
+        features[self.first :] += len(self.weak)
+        features[self.weak] = self.places
+        return features
+
+    def to_old(self, coefficients: np.ndarray) -> np.ndarray:
+        """Along the first axis, from those of all the new features. Weak ones must have none."""
+        old = np.delete(coefficients, self.places, axis=0)
+        return old + np.einsum("ij,j...->i...", self.recipes, coefficients[self.places])
+
+
+def find_residuals(
+    gram: np.ndarray, features: np.ndarray, n_features: int, n_trailing: int
+) -> Residuals:
+    """From some features' Gram matrix. The last `n_trailing` of all follow the dense columns."""
+    factor = gram.copy()
+    cholesky(factor)
+    reciprocals = factor.diagonal()
+    weak = np.flatnonzero(WEAK * gram.diagonal() * reciprocals**2 > 1)
+    identity = np.eye(len(gram))
+    unit_factor = identity + np.triu(factor, 1) * reciprocals[:, None]
+    recipes = np.zeros((n_features, len(weak)))
+    recipes[features] = _back_substitute(unit_factor, identity[:, weak])
+    return Residuals(features[weak], recipes, first=n_features - n_trailing)
+
+
 def plain_basis(data: Data, features: np.ndarray) -> tuple[Basis, np.ndarray]:
-    """These features as they are, and their Gram matrix's upper triangle."""
-    gram = data.reduce(_gram)
+    """These features as they are, and their Gram matrix."""
+    gram = np.triu(data.reduce(_gram))  # The kernel leaves parts of its tiles below the diagonal.
     if not np.isfinite(gram).all():
         raise NonFiniteError
     size = len(gram)
@@ -71,20 +117,11 @@ def sound_basis(data: Data, features: np.ndarray) -> Basis:
 
 
 def _replace_weak(basis: Basis, gram: np.ndarray, n_sparse: int) -> tuple[Basis, np.ndarray]:
-    factor = gram.copy()
-    cholesky(factor)
-    reciprocals = factor.diagonal()
-    weak = np.flatnonzero(WEAK * gram.diagonal() * reciprocals**2 > 1)
+    residuals = find_residuals(gram, basis.features, basis.n_features, n_sparse)
+    features = residuals.stand_ins()[basis.features]
+    better, gram = plain_basis(residuals.added_to(basis.data), features)
     mixing = np.eye(len(gram))
-    unit_factor = mixing + np.triu(factor, 1) * reciprocals[:, None]
-    mixing[:, weak] = _back_substitute(unit_factor, mixing[:, weak])
-    recipes = np.zeros((basis.n_features, len(weak)))
-    recipes[basis.features] = mixing[:, weak]
-
-    first = basis.n_features - n_sparse  # The residuals follow the dense columns.
-    features = np.where(basis.features < first, basis.features, basis.features + len(weak))
-    features[weak] = first + np.arange(len(weak))
-    better, gram = plain_basis(basis.data.map(_with_residuals, recipes), features)
+    mixing[:, np.isin(basis.features, residuals.weak)] = residuals.recipes[basis.features]
     if basis.mixing is not None:
         mixing = np.einsum("ij,jk->ik", basis.mixing, mixing)
     return better._replace(mixing=mixing, n_passes=basis.n_passes + 2), gram
@@ -103,7 +140,7 @@ def _gram(batch: Batch) -> np.ndarray:
 
 def _with_residuals(batch: Batch, recipes: np.ndarray) -> Batch:
     old, count = batch.design, recipes.shape[1]
-    residuals = old.apply(recipes, threads=batch.threads)[0]
+    residuals = old.apply(recipes[: 1 + old.n_columns], threads=batch.threads)[0]
     design = Design(old.n_rows, (*old.panels, residuals), old.sparse)
     if old.centre is not None:
         design.set_transform(
