@@ -35,13 +35,19 @@ class Finding(NamedTuple):
     has_firth: bool = False
 
 
+def _from_median(values: np.ndarray) -> np.ndarray:
+    """Aliasing is judged beside a column's size, which must not depend on the allele counted."""
+    finite = values[np.isfinite(values)]
+    return values - np.quantile(finite, 0.5, method="lower") if len(finite) else values
+
+
 class OneCandidate:
     """`covariates` is (p, n) as it was given, and `values` has NaN where it is missing."""
 
     def __init__(self, covariates: np.ndarray, response: Response, values: np.ndarray) -> None:
         rows = np.flatnonzero(~np.isnan(values) & (response.weights > 0))
         self.response = response.take(rows)
-        self.X = np.vstack([covariates[:, rows], values[rows]]).T
+        self.X = np.vstack([covariates[:, rows], _from_median(values[rows])]).T
 
     def fit(self, test: Test, has_firth: bool) -> tuple[Finding, bool]:
         """Also returns whether the model is separated, by its candidate or by the covariates."""

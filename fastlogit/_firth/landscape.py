@@ -3,13 +3,15 @@
 Only a loose row, whose score has a variance above 2, can make it concave. It is either near the
 boundary between the classes, where it adds much to the determinant, or left far out where the
 other rows put it. Minima differ in which loose rows are held near the boundary. So the starts
-around a minimum pull one in, or let one go.
+around a minimum pull one in, or let one go. Where only that row held some direction, as under
+separation, they let it go until another comes to the boundary in its place.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -31,6 +33,9 @@ ALIKE = 0.7  # Two rows that follow each other by this share give the same start
 PULLING_VARIANCE = 4.0
 LEAST_LEVERAGE = 1e-3  # A row with less has been let go already.
 LEAST_MOVE = 0.5  # Of a row's score. A start that is nearer would only come back.
+FREE_SHARE = 0.01  # A direction is free if the other rows have less of its information than this.
+TRACE = 1e-6  # The share of a row's information that is kept, so that a free direction has some.
+LEAST_APPROACH = 1e-3  # Beside that row's move. A smaller one may come from the trace alone.
 TEMPERINGS = 20.0, 400.0  # With weights so many times larger, the penalty holds few rows.
 TEMPERED_TOL, TEMPERED_ITERATIONS = 1e-6, 100  # That fit is only a start.
 # The descents of one search take about this many multiplications for each of their iterations,
@@ -129,14 +134,28 @@ class FirthLandscape:
     def _releases(
         self, theta: np.ndarray, rows: RankedRows, sums: Evaluation
     ) -> Iterator[np.ndarray]:
-        """Each is Newton's step for the loss without a row and those that follow it."""
+        """For each row, the starts without it and those that follow it."""
         objective = self.objective
-        for _, features, direction in self._distinct(rows, sums):
+        for score, features, direction in self._distinct(rows, sums):
             objective.n_passes += 1
             rest = objective.data.reduce(_read_unmoved, theta + objective.fixed, direction)
-            step = self._solve(rest, rest.gradient.T)
+            step = self._solve(rest, rest.gradient.T)  # Newton's, for the loss of the rest.
             if abs((step * features).sum()) > LEAST_MOVE:
                 yield theta - step.T
+            traced = replace(rest, hessian=rest.hessian + TRACE * sums.hessian)
+            easiest = self._solve(traced, features[None]).T  # It costs the rest least.
+            if _curvature(rest, easiest) < FREE_SHARE * _curvature(sums, easiest):
+                move = (features * easiest[:, 0]).sum()
+                yield from self._exchange(theta, easiest * math.copysign(1, score) / move)
+
+    def _exchange(self, theta: np.ndarray, outwards: np.ndarray) -> Iterator[np.ndarray]:
+        """Moves a row along a free direction, until another takes its place, if any does."""
+        objective = self.objective
+        objective.n_passes += 1
+        point = theta + objective.fixed
+        length = objective.data.reduce(_first_arrival, point, outwards, combine=min)
+        if LEAST_MOVE < length < math.inf:
+            yield theta + length * outwards
 
     def _solve(self, sums: Evaluation, vectors: np.ndarray) -> np.ndarray:
         """Each row times the inverse information of the free coefficients."""
@@ -200,6 +219,20 @@ def _merge(first: RankedRows, second: RankedRows) -> RankedRows:
 def _first(ranks: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The rows of the lowest ranks, without their copies."""
     return np.unique(ranks + 1j * scores, return_index=True)[1][:MOST_MOVES]
+
+
+def _curvature(sums: Evaluation, direction: np.ndarray) -> float:
+    upper = np.triu(sums.hessian[0])
+    return float(np.einsum("ik,ij,jk->", direction, upper + np.triu(upper, 1).T, direction))
+
+
+def _first_arrival(batch: Batch, theta: np.ndarray, direction: np.ndarray) -> float:
+    """How far along the direction some row that is not yet near the boundary comes to it."""
+    scores = batch.scores(theta)[:, 0]
+    moves = batch.design.apply(direction, threads=batch.threads)[0][:, 0]
+    is_far = batch.has_weight() & (abs(scores) > LEAST_MOVE)
+    approaches = is_far & (np.sign(scores) * moves < -LEAST_APPROACH)
+    return float((-scores[approaches] / moves[approaches]).min(initial=math.inf))
 
 
 def _read_unmoved(batch: Batch, theta: np.ndarray, direction: np.ndarray) -> Evaluation:

@@ -155,7 +155,8 @@ def _pool_classes(pairs: np.ndarray, free: np.ndarray) -> np.ndarray:
     if len(free) == 1:
         return pairs[0]
     first, second = np.triu_indices(len(free))
-    return pairs[(first == second) & free.any(axis=1)[first]].sum(axis=0)
+    estimated = np.flatnonzero(free.any(axis=1))
+    return pairs[(first == second) & np.isin(first, estimated)].sum(axis=0)
 
 
 def _shared_columns(free: np.ndarray, n_columns: int) -> np.ndarray:

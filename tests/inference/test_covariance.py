@@ -143,3 +143,61 @@ def test_a_covariance_too_large_is_refused_before_the_fit(monkeypatch):
     X, y = scipy.sparse.eye_array(20_000, format="csr"), np.arange(20_000) % 2
     with pytest.raises(MemoryError, match="without covariance"):
         fastlogit.fit(X, y, covariance="classical", callback=pytest.fail)
+
+
+def nearly_dependent(kind):
+    """(X, sound columns, M), where [1, X] M = [1, sound columns]."""
+    rng, mixing = np.random.default_rng(0), np.eye(4)
+    sound = rng.integers(-15, 16, (ROWS, 3)) / 8
+    X = sound.copy()
+    if kind == "twins":
+        X[:, 1] = sound[:, 0] + sound[:, 1] / 2**21
+        mixing[1:3, 2] = -(2**21), 2**21
+    elif kind == "powers":
+        year = 2000 + 8 * sound[:, 0]
+        X, sound = year[:, None] ** [1, 2, 3], sound[:, [0]] ** [1, 2, 3]
+        for power in range(1, 4):
+            mixing[: power + 1, power] = np.polynomial.polynomial.polypow([-250, 1 / 8], power)
+    return X, sound, mixing
+
+
+def fit_model(model, X, y, options):
+    if model == "ordinal":
+        return fastlogit.fit_ordinal(X, y, **options)
+    if model == "conditional":
+        return fastlogit.fit_conditional(X, y > 0, np.arange(ROWS) // 10, **options)
+    if model == "stream":
+        parts = [(X[i : i + 50], y[i : i + 50] > 0) for i in range(0, ROWS, 50)]
+        return fastlogit.fit_stream(lambda: iter(parts), **options)
+    if model == "sparse":
+        X = scipy.sparse.csr_array(X)
+    return fastlogit.fit(X, y if model == "multinomial" else y > 0, **options)
+
+
+@pytest.mark.parametrize("errors", ["classical", "robust"])
+@pytest.mark.parametrize("kind", ["twins", "powers"])
+@pytest.mark.parametrize(
+    "model", ["binary", "sparse", "stream", "multinomial", "ordinal", "conditional"]
+)
+def test_nearly_dependent_columns_keep_their_digits(model, kind, errors):
+    X, sound, mixing = nearly_dependent(kind)
+    y = np.digitize(sound[:, 0] + np.random.default_rng(1).logistic(size=ROWS), [-0.5, 1])
+    found, healthy = (fit_model(model, own, y, {"covariance": errors}) for own in (X, sound))
+    slopes = (
+        healthy.covariance[-3:, -3:] if model != "multinomial" else healthy.covariance[1:4, 1:4]
+    )
+    expected = np.sqrt(np.diag(mixing[1:, 1:] @ slopes @ mixing[1:, 1:].T))
+    assert_allclose(found.summary().std_error[0, -3:], expected, 1e-6)
+
+
+@pytest.mark.parametrize("firth", [False, True])
+def test_a_row_of_codes_for_missing_in_two_columns(firth):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 3))
+    y = X[:, 0] + X[:, 1] > rng.logistic(size=60)
+    X[0, :2], y[0] = 99999999, False  # Against the slopes, so that the row keeps some curvature.
+    model = fastlogit.fit(X, y, firth=firth, covariance="classical")
+    A = sm.add_constant(X)
+    scores = A @ np.append(model.intercept, model.coef)
+    R = np.linalg.qr(A / (2 * np.cosh(scores / 2))[:, None], "r")
+    assert_allclose(model.summary().std_error[0], np.linalg.norm(np.linalg.inv(R), axis=1), 1e-5)

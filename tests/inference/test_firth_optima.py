@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from firth_oracle import minima, objective, terms, with_intercept
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse, stats
+from scipy import optimize, sparse, stats
 
 import fastlogit
 
@@ -166,3 +166,29 @@ def test_a_fit_that_runs_out_of_iterations_says_so():
     with pytest.warns(fastlogit.ConvergenceWarning):
         model = fastlogit.fit(*skewed(0), firth=True, max_iter=2)
     assert (model.status, model.n_iter) == ("max_iter", 2)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_flag_on_separated_rows_may_hold_a_case_or_a_control(seed):
+    """Its coefficient has a minimum for each, and they are hundreds of log-odds apart."""
+    rng, n = np.random.default_rng(seed), 200
+    x, weights = rng.normal(size=n), rng.integers(1, 5, n)
+    X, y = np.c_[x, np.arange(n) < 5], 1 * (x > 0)
+    model = fastlogit.fit(X, y, weights=weights, firth=True)
+    A = with_intercept(X)
+    for row in range(5):
+        start = terms(model)
+        start[-1] -= A[row] @ start
+        found = optimize.minimize(objective, start, (A, y, weights), jac=True)
+        assert model.objective < found.fun + 1e-6
+
+
+@pytest.mark.parametrize("place", range(1, 12))
+def test_near_duplicates_in_any_place_among_many_columns(place):
+    rng, n = np.random.default_rng(place), 60
+    sound, y = rng.normal(size=(n, 12)) + 1, 1 * (rng.random(n) < 0.5)
+    X = sound.copy()
+    X[:, place] = X[:, 0] + 1e-4 * sound[:, place]
+    model = fastlogit.fit(X, y, firth=True)
+    A = with_intercept(sound)
+    assert_allclose(with_intercept(X) @ terms(model), A @ minima(A, y, starts=1)[0][1], atol=1e-4)

@@ -178,3 +178,34 @@ def test_a_mark_that_its_type_rounds(kind):
     found = fastlogit.scan(X, y, np.where(is_lost, -999.9, G).astype(kind), missing_value=-999.9)
     expected = [statistic(X, y, g, "wald") for g in np.where(is_lost, np.nan, G).T]
     assert_allclose(found.statistic, expected, 1e-5)
+
+
+def firth_figures(X, y, g):
+    """The candidate's coefficient by `fit`, and its error there by QR."""
+    model, A = fastlogit.fit(np.c_[X, g], y, firth=True), with_intercept(np.c_[X, g])
+    scores = A @ np.append(model.intercept, model.coef)
+    R = np.linalg.qr(A * np.sqrt(expit(scores) * expit(-scores))[:, None], "r")
+    return model.coef[0, -1], 1 / abs(R[-1, -1])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_firth_beside_a_row_of_codes_for_missing(seed):
+    rng, n = np.random.default_rng(seed), 40
+    X, g = rng.normal(size=(n, 3)), rng.binomial(2, 0.3, n)
+    y = 1 * (X[:, 2] > rng.logistic(size=n))
+    X[0, :2] = 99999999
+    found = fastlogit.scan(X, y, g, firth=True)
+    assert_allclose([found.coef.item(), found.std_error.item()], firth_figures(X, y, g), 1e-5)
+
+
+def test_aliasing_does_not_depend_on_the_allele_that_is_counted():
+    """Only the one carrier has an outlying covariate, so that is nearly the candidate."""
+    rng, n = np.random.default_rng(0), 12
+    X, y, g = rng.normal(size=(n, 1)), np.arange(n) % 2, 1.0 * (np.arange(n) == 0)
+    X[0] = 99999999
+    found = fastlogit.scan(X, y, np.c_[g, 2 - g], firth=True)
+    assert found.status.tolist() == ["converged"] * 2
+    # The carrier's own coefficient gives it a probability of ¼, and leaves the others alone.
+    intercept, slope = minima(with_intercept(X[1:]), y[1:], starts=1)[0][1]
+    expected = np.log(1 / 3) - intercept - slope * X[0, 0]
+    assert_allclose(found.coef, [expected, -expected], 1e-4)
