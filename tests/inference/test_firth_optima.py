@@ -183,12 +183,13 @@ def test_a_flag_on_separated_rows_may_hold_a_case_or_a_control(seed):
         assert model.objective < found.fun + 1e-6
 
 
-@pytest.mark.parametrize("place", range(1, 12))
-def test_near_duplicates_in_any_place_among_many_columns(place):
-    rng, n = np.random.default_rng(place), 60
-    sound, y = rng.normal(size=(n, 12)) + 1, 1 * (rng.random(n) < 0.5)
+@pytest.mark.parametrize("width", range(3, 12))
+def test_near_duplicates_whose_difference_is_like_a_later_column(width):
+    rng, n = np.random.default_rng(width), 100
+    sound, y = rng.normal(size=(n, width)), 1 * (rng.random(n) < 0.5)
+    sound[:, -1] += 3 * sound[:, 1]
     X = sound.copy()
-    X[:, place] = X[:, 0] + 1e-4 * sound[:, place]
+    X[:, 1] = X[:, 0] + 1e-4 * sound[:, 1]
     model = fastlogit.fit(X, y, firth=True)
     A = with_intercept(sound)
     assert_allclose(with_intercept(X) @ terms(model), A @ minima(A, y, starts=1)[0][1], atol=1e-4)
