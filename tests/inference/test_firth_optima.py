@@ -184,10 +184,10 @@ def test_a_flag_on_separated_rows_may_hold_a_case_or_a_control(seed):
 
 
 @pytest.mark.parametrize("width", range(3, 12))
-def test_near_duplicates_whose_difference_is_like_a_later_column(width):
+def test_near_duplicates_whose_difference_is_like_later_columns(width):
     rng, n = np.random.default_rng(width), 100
     sound, y = rng.normal(size=(n, width)), 1 * (rng.random(n) < 0.5)
-    sound[:, -1] += 3 * sound[:, 1]
+    sound[:, 2:] += 0.5 * sound[:, [1]]
     X = sound.copy()
     X[:, 1] = X[:, 0] + 1e-4 * sound[:, 1]
     model = fastlogit.fit(X, y, firth=True)
