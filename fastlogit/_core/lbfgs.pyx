@@ -76,15 +76,17 @@ cdef class LBFGS(Direction):
     cdef Sweep sweep
     cdef Py_ssize_t capacity  # The most pairs that it keeps.
     cdef public double scale  # Of M⁻¹. It outlives the pairs, and so a change of M.
+    cdef bint keeps_scale  # False where M is renewed at each fresh start, and has its own scale.
     cdef double along[MAX_LINES]  # Each line times the last gradient.
     cdef double sy[MAX_PAIRS][MAX_PAIRS]  # s_i·y_j, where i is no newer than j.
     cdef double uy[MAX_PAIRS][MAX_PAIRS]  # y_i·M⁻¹y_j
 
-    def __init__(self, Penalty penalty not None, Py_ssize_t capacity):
+    def __init__(self, Penalty penalty not None, Py_ssize_t capacity, bint keeps_scale=True):
         super().__init__(penalty)
         cdef Sweep *sweep = &self.sweep
         self.capacity = min(max(capacity, 1), MAX_PAIRS)
         self.scale = 1
+        self.keeps_scale = keeps_scale
         sweep.size = self.n
         sweep.shards = count_shards(SWEEP_TIME * self.capacity * self.n, SHARD_COST)
         sweep.products = self.vector(sweep.shards * (MAX_LINES + 2))
@@ -163,6 +165,8 @@ cdef class LBFGS(Direction):
         if at.previous == NULL:
             sweep.old_g = NULL
             sweep.count = 1
+            if not self.keeps_scale:
+                scale = 1
         else:  # The last step, as far as it was taken, is already the next line.
             sweep.old_g = at.previous.gradient
             if at.length != 1:

@@ -177,7 +177,7 @@ cdef class Solver(Buffers):
         Fisher's scoring steps, which L-BFGS corrects once the scores have settled.
         """
         self.use_newton()
-        self.direction = LBFGS(self.penalty, SCORING_PAIRS)
+        self.direction = LBFGS(self.penalty, SCORING_PAIRS, keeps_scale=False)
         self.is_scoring = True
         self.keeps_start = True
         self.proves = False

@@ -36,10 +36,6 @@ class Information:
         inflations = self.inverse().diagonal() * self.diagonal
         return bool(inflations.max() <= GREATEST_INFLATION)
 
-    @property
-    def log_determinant(self) -> float:
-        return -2 * float(np.log(self.factor.diagonal()).sum())  # It holds reciprocals.
-
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """Multiplies each row by the inverse."""
         vectors = np.array(vectors, order="C")
@@ -51,7 +47,3 @@ class Information:
 
     def sandwich(self, meat: np.ndarray) -> np.ndarray:
         return self.solve(self.solve(meat).T)
-
-    def inverse_root(self) -> np.ndarray:
-        """R, such that R Rᵀ is the inverse."""
-        return self.solve(np.triu(self.factor, 1) + np.diag(1 / self.factor.diagonal())).T

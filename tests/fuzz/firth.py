@@ -10,12 +10,8 @@ from .diagnosis import centred
 from .losses import LONG
 from .optimum import ridge_path
 
-RIDGES = (
-    10,
-    0.1,
-    1e-3,
-    1e-5,
-)  # Fits under these penalties, on columns of a usual size, are starts.
+# Fits under these penalties, on columns of a usual size, are starts.
+RIDGES = (10, 0.1, 1e-3, 1e-5)
 MOST_STEPS = 60
 LEAST_CURVATURE = 1e-3  # Beside the information's.
 SETTLED = 1e-18  # A step that promises less is the last.

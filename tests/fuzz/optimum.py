@@ -124,7 +124,7 @@ def _search(point, direction, lower, upper, noise):
     """Backtracks along the projected path, and also tries the first wall that it meets."""
     moving = direction != 0
     room = (np.where(direction > 0, upper, lower) - point.theta)[moving] / direction[moving]
-    wall = room.min() * (1 + 1e-17)
+    wall = room.min(initial=np.inf) * (1 + 1e-17)
     lengths = [1, 0.5, 0.1, 0.01]
     if wall < 1:
         lengths = [1, *(length for length in (0.3, 0.03) if length > wall), wall, wall / 10]

@@ -12,13 +12,14 @@ from .case import as_dense, or_ones
 from .diagnosis import Undecided, centred, diagnose
 from .errors import standard_errors
 from .findings import Finding
-from .firth import Firth
+from .firth import Firth, FirthPoint, descend
 from .optimum import improve, ridge_path, times_columns
 from .verdicts import theta_of
 
 TOLERANCE = 5e-4  # The manual promises 2e-4, in standard errors or in proportion.
 STEPS = 60  # Separated rows are at their limit already.
 PROFILE_ERROR = 3e-16  # What `improve` may leave of an objective, in proportion.
+MOST_RANDOM_STARTS = 200
 TIED = 1e-5  # Two of Firth's optima that are this close are equally good.
 
 
@@ -117,7 +118,7 @@ def _null_optimum(own, diagnosis):
 
 
 def _optimum(problem):
-    (start,) = ridge_path(problem, [1.0], steps=4)
+    *_, start = ridge_path(problem, [100, 1, 1e-2], steps=4)
     return improve(problem, start, STEPS)
 
 
@@ -203,13 +204,25 @@ def _judge_firth(own, diagnosis, test, status, given):
     if test == "wald":
         statistic = (coef / error) ** 2
     elif test == "lr":
-        statistic = float(2 * (firth.optima(best, last=0)[0].value - best.value))
+        statistic = _firth_likelihood_ratio(firth, best, given.statistic)
     else:
         statistic = _score_statistic(_null_optimum(own, diagnosis))
         if np.isnan(statistic) and given.statistic <= TOLERANCE:
             statistic = given.statistic
     yield from _compare(given, Figures(coef, error, statistic))
     yield from _judge_fit(model, given)
+
+
+def _firth_likelihood_ratio(firth, best, claimed):
+    """A smaller claim means a lower minimum of the smaller model, which random starts must find."""
+    rng, null = np.random.default_rng(0), firth.optima(best, last=0)[0]
+    for _ in range(MOST_RANDOM_STARTS):
+        if 2 * (null.value - best.value) <= claimed + TOLERANCE:
+            break
+        shift = null.inverse_root[:, :-1] @ rng.normal(size=len(null.vector) - 1)
+        start = FirthPoint(firth, null.vector + rng.choice([0.5, 1, 2, 4]) * shift)
+        null = min(null, descend(start, len(shift) - 1), key=lambda each: each.value)
+    return float(2 * (null.value - best.value))
 
 
 def _compare(given, right, kinds=("wrong", "wrong errors", "wrong test")):

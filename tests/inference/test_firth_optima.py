@@ -193,3 +193,23 @@ def test_near_duplicates_whose_difference_is_like_later_columns(width):
     model = fastlogit.fit(X, y, firth=True)
     A = with_intercept(sound)
     assert_allclose(with_intercept(X) @ terms(model), A @ minima(A, y, starts=1)[0][1], atol=1e-4)
+
+
+def test_a_descent_that_leaves_a_plateau_takes_whole_steps_again():
+    """It nearly settles between two minima, where L-BFGS learns to shorten its steps."""
+    rng = np.random.default_rng(506)
+    n, p = rng.choice([30, 80, 220]), rng.integers(1, 4)
+    x, flag = rng.normal(size=(n, p)), np.zeros((n, rng.integers(1, 3)))
+    flag[rng.choice(n, rng.integers(2, 7), replace=False)] = 1
+    X, y = np.c_[x, flag], 1 * (x @ rng.normal(size=p) > 0)
+    model = fastlogit.fit(X, y, firth=True, max_iter=200)
+    assert model.converged
+    assert model.objective < minima(with_intercept(X), y)[0][0] + 1e-6
+
+
+def test_a_model_does_not_depend_on_the_one_before_it():
+    rng, n = np.random.default_rng(0), 150
+    X, G = rng.normal(size=(n, 6)), rng.binomial(2, 0.3, (n, 40))
+    y = 1 * (X[:, 0] > rng.logistic(size=n))
+    forwards, backwards = (fastlogit.scan(X, y, own, firth=True) for own in (G, G[:, ::-1]))
+    assert_array_equal(forwards.coef, backwards.coef[::-1])
