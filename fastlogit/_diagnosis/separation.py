@@ -30,6 +30,7 @@ from .program import UndecidedError, most_positive, require_small
 
 SIGN_CORRECTIONS = 3  # Of a guess that would leave the bounds.
 MAX_GUESSES = 8  # Where a linear program would be too large.
+LEADING = 1e-6  # Of a direction's largest entry.
 CANCELLED = 1e-8  # An entry of a product this small beside its terms is rounding.
 
 
@@ -50,7 +51,7 @@ def find_separation(
     if not space.support.any():
         return None
     if (guess := search.guess(ties, space)) is not None and _separates(data, guess):
-        return guess
+        return _leading_part(data, guess)
     if not data.reduce(count_margins, space.generic()).any():
         return None  # What the ties leave free moves no margin at all.
     try:
@@ -151,6 +152,17 @@ def _separates(data: Data, direction: np.ndarray) -> bool:
         return False
     gaining, losing = data.reduce(count_margins, direction)
     return bool(gaining and not losing)
+
+
+def _leading_part(data: Data, direction: np.ndarray) -> np.ndarray:
+    """Its largest entries, if they separate alone. The next stage then finds the others.
+
+    A step along a flat direction can be huge. To saturate the other pairs in proportion to it would
+    take coefficients so large that no digits were left for the rows that stay level.
+    """
+    leading = np.where(abs(direction) > LEADING * abs(direction).max(), direction, 0)
+    is_trimmed = not np.array_equal(leading, direction)
+    return leading if is_trimmed and _separates(data, leading) else direction
 
 
 def _entries_by_column(matrix: Any) -> np.ndarray:

@@ -36,7 +36,7 @@ LEAST_MOVE = 0.5  # Of a row's score. A start that is nearer would only come bac
 FREE_SHARE = 0.01  # A direction is free if the other rows have less of its information than this.
 TRACE = 1e-6  # The share of a row's information that is kept, so that a free direction has some.
 LEAST_APPROACH = 1e-3  # Beside that row's move. A smaller one may come from the trace alone.
-TEMPERINGS = 20.0, 400.0  # With weights so many times larger, the penalty holds few rows.
+TEMPERINGS = 4.0, 20.0, 400.0  # With weights so many times larger, the penalty holds fewer rows.
 TEMPERED_TOL, TEMPERED_ITERATIONS = 1e-6, 100  # That fit is only a start.
 # The descents of one search take about this many multiplications for each of their iterations,
 SEARCH_WORK = 2e8

@@ -86,6 +86,10 @@ class Family(Component):
         """
         raise NotImplementedError
 
+    def within_domain(self, data: Any, theta: np.ndarray) -> np.ndarray:
+        """A valid model near theta, where `evaluate` extends the loss beyond those."""
+        return theta
+
     def null_fit(self, data: Any) -> tuple[np.ndarray, float]:
         """(theta, loss) of the model with no columns and no offset."""
         raise NotImplementedError

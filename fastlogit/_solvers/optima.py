@@ -20,8 +20,7 @@ from .control import Control, Iteration, Solution
 from .driver import Run
 
 SAME_VALUE = 1e-10  # Two minima that differ by less, in proportion, are one or are tied.
-# The preconditioner overstates the curvature, so the estimate understates the distance that is
-# left.
+# The preconditioner overstates the curvature, so the estimate understates the distance left.
 UNDERSTATEMENT = 10
 # With no proof the objective may be all but flat, and minima must be told apart. So whatever was
 # asked, such a descent goes on until its estimate is at rounding.
@@ -49,7 +48,8 @@ class Landscape(Protocol):
 
 
 def lowest_minimum(landscape: Landscape, start: np.ndarray | None, control: Control) -> Solution:
-    """`start` saves time where it leads to a proved minimum, and otherwise does not steer it.
+    """`start` saves time where it leads to a proved minimum, and is otherwise kept only if
+    it leads lower than all that the search finds.
 
     `max_iter` holds for each descent, and the history is that of the one which is returned.
     """
@@ -107,7 +107,7 @@ class _Search:
             yield from self.landscape.starts_around(self.unexplored.pop(0).theta)
 
     def try_start(self, start: np.ndarray | None) -> tuple[Solution, list[Iteration]] | None:
-        """With its history."""
+        """Descends from it, and gives (solution, history). None if it is not finite there."""
         objective = self.landscape.objective
         control = replace(self.control, tol=self.control.tol / UNDERSTATEMENT, history=[])
         if control.callback is not None:

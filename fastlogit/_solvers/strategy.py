@@ -92,12 +92,23 @@ def solve_all_columns(objective: Objective, start: np.ndarray | None, control: C
     if start is not None and objective.penalty is not given:
         start = objective.penalty.project(start)
     solution = to_the_limit(_minimise, objective, start, control)
+    if solution.proof is None:
+        solution = _within_domain(objective, solution)
     objective.penalty, theta = pinned, solution.theta
     if idle is not None:
         theta = pinned.project(_shifted_into_bounds(theta, given, idle))
     return solution._replace(
         theta=theta, aliased=tuple(aliased.tolist()), is_identified=is_identified
     )
+
+
+def _within_domain(objective: Objective, solution: Solution) -> Solution:
+    """A fit that ends early may not be at a valid model. Its bound on the optimum still holds."""
+    theta = objective.data.family.within_domain(objective.data, solution.theta)
+    if np.array_equal(theta, solution.theta):
+        return solution
+    value = objective.evaluate(theta).loss + objective.penalty.value(theta)
+    return solution._replace(theta=theta, value=value, gap=solution.gap + value - solution.value)
 
 
 def _dependent_features(

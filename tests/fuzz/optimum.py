@@ -125,7 +125,7 @@ def _search(point, direction, lower, upper, noise):
     moving = direction != 0
     room = (np.where(direction > 0, upper, lower) - point.theta)[moving] / direction[moving]
     wall = room.min(initial=np.inf) * (1 + 1e-17)
-    lengths = [1, 0.5, 0.1, 0.01]
+    lengths = [1, 0.5, 0.1, 0.01, 1e-3, 1e-4, 1e-6]
     if wall < 1:
         lengths = [1, *(length for length in (0.3, 0.03) if length > wall), wall, wall / 10]
     for length in lengths:

@@ -97,3 +97,11 @@ def test_estimates_that_only_swing_lead_to_the_whole_hessian():
 def test_no_tuning_constant_can_make_a_fit_wrong(factor, first, monkeypatch):
     scale_tuning(factor, monkeypatch.setattr)
     assert_no_errors(offenders(cases(range(first, first + 40))))
+
+
+def test_an_ordinal_fit_that_is_cut_short_has_rising_thresholds():
+    assert_no_errors(offenders([draw_case(41, 98, False)]))
+
+
+def test_a_huge_step_along_a_separation_leaves_the_other_terms_their_digits():
+    assert_no_errors(offenders([draw_case(23, 640, False)]))

@@ -59,6 +59,15 @@ class Ordinal(Family):
 
     # Its loss.
 
+    def within_domain(self, data: Any, theta: np.ndarray) -> np.ndarray:
+        """Widens the levels that are on the parabola, whose thresholds may even have crossed."""
+        boundaries, first = Boundaries(data.class_weights), 1 + data.shape.columns
+        own = slice(first, first + len(boundaries.inner))
+        lacking = np.maximum(boundaries.narrowest() - np.diff(theta[own, 0], prepend=0), 0)
+        theta = theta.copy()
+        theta[own, 0] += lacking.cumsum()
+        return theta
+
     def evaluate(
         self,
         batch: Batch,

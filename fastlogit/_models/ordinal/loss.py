@@ -40,6 +40,13 @@ class Boundaries:
         """The value at each boundary, from the family's coefficients."""
         return np.concatenate([[-end, 0], thresholds[: len(self.inner)], [end]])[self.places]
 
+    def narrowest(self) -> np.ndarray:
+        """For each inner level, the δ under which b goes on as a parabola, so steps meet no wall.
+
+        At the optimum, weight · |b′| is a sum of residuals, so δ is over twice this.
+        """
+        return np.log1p(self.totals[1:-1] / self.totals.sum()) / 2
+
     def gather(self, by_level: np.ndarray) -> np.ndarray:
         """Sums for each threshold, from those for each level and its two sides."""
         return self.padded(by_level[self.inner, UPPER] + by_level[self.present[2:], LOWER])
@@ -168,10 +175,7 @@ def _widths(
     limit: float,
 ) -> Widths:
     weights = batch.family.width_weights(batch)[boundaries.inner]  # type: ignore[attr-defined]
-    widths, totals = np.diff(thresholds)[boundaries.inner], boundaries.totals
-    # At the optimum, weight · |b′| is a sum of residuals, so δ is over twice this. Under it, b goes
-    # on as a parabola, and steps then meet no wall.
-    narrowest = np.log1p(totals[1:-1] / totals.sum()) / 2
+    widths, narrowest = np.diff(thresholds)[boundaries.inner], boundaries.narrowest()
     short = np.minimum(widths - narrowest, 0)
     with np.errstate(over="ignore"):
         mean = 1 / np.expm1(np.maximum(widths, narrowest))  # -b′
