@@ -45,8 +45,8 @@ def hide_unidentified(
             problem = problem_of(index)
             assert problem is not None
             problem.schema, direction = schema, level_direction(problem.data, is_free)
-            level = Separation(direction=direction, undetermined=direction)
-            is_unknown[index] |= problem.signs(level, reference=None)[0] != 0
+            flat = Separation(direction=direction, undetermined=direction)
+            is_unknown[index] |= problem.signs(flat, reference=None)[0] != 0
     if is_unknown.any():
         models.hide(is_unknown, is_absent)
 

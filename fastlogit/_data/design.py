@@ -198,11 +198,10 @@ class Design(Storage):
         is_kept = np.ones(self.n_columns, bool)
         is_kept[columns] = False
         panels, sparse = self.panels, self.sparse
+        transform: tuple[Any, Any] = self.centre, self.scale
         if not is_kept[: self.n_dense].all():
             panels = (np.where(is_kept[: self.n_dense], self.dense_columns()[:, 1:], 0),)
             transform = None, None
-        else:
-            transform = self.centre, self.scale
         if not is_kept[self.n_dense :].all():
             sparse = Sparse.of(sparse.to_csr().multiply(is_kept[self.n_dense :]).tocsr())
         return self._derived(self.n_rows, panels, sparse, *transform)

@@ -58,9 +58,9 @@ class Logit(Family):
     def saturated(self, batch: Batch, theta: np.ndarray, level: float) -> np.ndarray:
         fitted = batch.design.apply(theta, Output.PROBABILITIES, batch.offset, batch.threads)[0]
         is_live = batch.has_weight()
-        lightest = (
-            1.0 if batch.weights is None else batch.weights.min(where=is_live, initial=np.inf)
-        )
+        lightest = 1.0
+        if batch.weights is not None and is_live.any():
+            lightest = batch.weights[is_live].min()
         if not fitted.min(initial=1) * lightest <= level:  # The usual case, and a quick one.
             return np.zeros(fitted.shape, bool)
         if batch.weights is not None:

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastlogit._results.prediction import working_thresholds
+
 from .diagnosis import NEARLY_ALIASED, Undecided, aliased_rows, diagnose
 from .errors import standard_errors
 from .findings import Finding
@@ -165,15 +167,17 @@ class Verdict:
 def theta_of(model, problem):
     """An aliased coefficient may be given as NaN, and so may an effect that no row is left to."""
     is_aliased = np.isin(problem.names, model.aliased)
-    coef = np.where(is_aliased, np.nan_to_num(model.coef), model.coef)
+    # One of many models hides the terms that its rows do not identify, and predicts by others.
+    coef, intercept = model._working_terms()
+    coef = np.where(is_aliased, np.nan_to_num(coef), coef)
     if problem.model == "ordinal":
-        thresholds = model.thresholds.astype(LONG)
+        thresholds = working_thresholds(model.thresholds, model._unidentified).astype(LONG)
         leading = np.r_[-thresholds[0], thresholds[1:] - thresholds[0]][None]
     elif problem.model == "absorbed":
         effects = [model.effects[f"f{factor}"][code] for factor, code in problem.levels]
         leading = np.r_[model.intercept, np.nan_to_num(effects, posinf=0, neginf=0)][None]
     else:
-        leading = model.intercept
+        leading = intercept
     theta = np.c_[leading, coef].T.astype(LONG)
     return np.c_[np.zeros(len(theta)), theta] if theta.shape != problem.lower.shape else theta
 

@@ -5,7 +5,9 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from ..._kernels.loss cimport Pass, load_response, open_pass
-from ..._kernels.memory cimport Scratch, allocate, allocate_doubles, buffer_of, doubles, open_scratch, release
+from ..._kernels.memory cimport (
+    Scratch, allocate, allocate_doubles, buffer_of, doubles, open_scratch, release,
+)
 from ..._kernels.pool cimport account
 from ..._kernels.reader cimport (
     FOR_GRAM,
