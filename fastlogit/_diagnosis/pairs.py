@@ -22,6 +22,14 @@ def count_margins(batch: Batch, direction: np.ndarray) -> np.ndarray:
     return np.array([(gains > 0).sum(), (gains < 0).sum()])
 
 
+def count_mixed(batch: Batch) -> int:
+    """The rows that have several outcomes, and so must stay level between those."""
+    if batch.shares is None:
+        return 0
+    is_mixed = ((batch.shares > 0) & (batch.shares < 1)).any(axis=1)
+    return int(np.count_nonzero(is_mixed & batch.has_weight()))
+
+
 def saturating_length(batch: Batch, theta: np.ndarray, direction: np.ndarray) -> float:
     """How far from `theta` the pairs that gain along the direction have no loss left."""
     gains = batch.family.gains(batch, direction)

@@ -19,6 +19,7 @@ from .null_space import NullSpace, null_space
 from .pairs import (
     as_ties,
     count_margins,
+    count_mixed,
     count_saturated,
     level_rows,
     saturated_rows,
@@ -74,7 +75,7 @@ class _Search:
 
     def separates_completely(self) -> bool:
         """Whether the coefficients leave every margin positive, which needs no more proof."""
-        if (self.signs * self.outwards < 0).any():
+        if (self.signs * self.outwards < 0).any() or self.data.reduce(count_mixed):
             return False
         gaining, losing = self.data.reduce(count_margins, self.outwards)
         if losing or not gaining:

@@ -105,3 +105,7 @@ def test_an_ordinal_fit_that_is_cut_short_has_rising_thresholds():
 
 def test_a_huge_step_along_a_separation_leaves_the_other_terms_their_digits():
     assert_no_errors(offenders([draw_case(23, 640, False)]))
+
+
+def test_proportions_whose_margins_are_tiny_beside_their_terms_stay_level():
+    assert_no_errors(offenders([draw_case(41, 1816, False)]))
