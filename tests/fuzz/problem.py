@@ -162,7 +162,7 @@ def pose_conditional(X, counts, strata, *, offset=None, **options):
     rows = rows[np.argsort(strata[rows], kind="stable")]
     starts = np.unique(strata[rows], return_index=True)[1]
     blocks = [_swaps(own) for own in np.split(outcomes[rows], starts[1:])]
-    swaps = sparse.block_diag(blocks, "csr", float)
+    swaps = sparse.block_diag([*map(sparse.coo_array, blocks)], "csr", float)
     swaps = sparse.csr_array(swaps)
     groups = np.arange(len(blocks)).repeat([len(block) for block in blocks])
     spread = swaps @ sparse.eye_array(len(counts), format="csr")[rows]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlogit._results.prediction import working_thresholds
+from fastlogit._results.prediction import working_terms, working_thresholds
 
 from .diagnosis import NEARLY_ALIASED, Undecided, aliased_rows, diagnose
 from .errors import standard_errors
@@ -168,10 +168,11 @@ def theta_of(model, problem):
     """An aliased coefficient may be given as NaN, and so may an effect that no row is left to."""
     is_aliased = np.isin(problem.names, model.aliased)
     # One of many models hides the terms that its rows do not identify, and predicts by others.
-    coef, intercept = model._working_terms()
+    hidden = getattr(model, "_unidentified", None)
+    coef, intercept = working_terms(model.coef, model.intercept, hidden)
     coef = np.where(is_aliased, np.nan_to_num(coef), coef)
     if problem.model == "ordinal":
-        thresholds = working_thresholds(model.thresholds, model._unidentified).astype(LONG)
+        thresholds = working_thresholds(model.thresholds, hidden).astype(LONG)
         leading = np.r_[-thresholds[0], thresholds[1:] - thresholds[0]][None]
     elif problem.model == "absorbed":
         effects = [model.effects[f"f{factor}"][code] for factor, code in problem.levels]
