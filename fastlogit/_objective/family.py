@@ -134,8 +134,6 @@ class Family(Component):
 
     def rank_rows(self, batch: Batch) -> Batch:
         """The same with one score and no thresholds, for the rank of the columns."""
-        if batch.weights is None:  # With no rare class, a sample of them is quick to draw.
-            return batch.flat(class_weights=np.full(2, batch.shape.rows / 2))
         return batch.flat(weights=batch.has_weight().astype(float))
 
     def margin_rows(self, batch: Batch, pairs: np.ndarray) -> Any:

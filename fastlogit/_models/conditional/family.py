@@ -114,19 +114,14 @@ class Conditional(Family):
 
     def _is_used(self, batch: Batch) -> np.ndarray:
         """For each group, whether it tells anything."""
-        varies = self.chosen > 0
-        return varies if batch.weights is None else varies & (self._weights(batch) > 0)
+        return (self.chosen > 0) & (self._weights(batch) > 0)
 
     def unit_of_rows(self) -> np.ndarray:
-        return self._groups
-
-    @cached_property
-    def _groups(self) -> np.ndarray:
-        return np.arange(len(self.sizes), dtype=np.int32).repeat(self.sizes)
+        return np.arange(len(self.sizes)).repeat(self.sizes)
 
     def take(self, rows: np.ndarray | slice) -> Conditional:
         rows = np.arange(*rows.indices(len(self.labels))) if isinstance(rows, slice) else rows
-        return _of_runs(self.unit_of_rows().take(rows), self.labels.take(rows))
+        return _of_runs(self.starts.searchsorted(rows, "right"), self.labels[rows])
 
     def draw(self, batch: Batch, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Every so many of the groups that tell anything."""
