@@ -46,6 +46,10 @@ cdef double between(Probe short, Probe far) noexcept nogil:
     cdef double turn = far.slope - short.slope
     if not isfinite(turn + far.value):
         return short.length + width * RETREAT
+    # A step along a direction with no curvature can overshoot by so much that rounding hides where
+    # the tangents meet. No objective is negative, so even a parabola would be least within a hair.
+    if short.length == 0 and 0 < short.value < HAIR * HAIR * far.value:
+        return width * HAIR
     # Where the two tangents meet. That is halfway on a parabola; anywhere else it marks the
     # corner that an outlier makes, which interpolation would miss.
     cdef double corner = (far.slope - (far.value - short.value) / width) / turn
@@ -63,7 +67,9 @@ cdef bint has_ridge(const Line *line) noexcept nogil:
     """Whether the far end is higher than its slope explains, which no convex objective can be."""
     cdef double width = line.far.length - line.short.length
     cdef double excess = line.far.value - line.short.value - line.far.slope * width
-    return CLEAR_CHANGE * line.noise * line.start.value < excess < INFINITY
+    # After a huge overshoot the far end's own rounding is far more than the start's.
+    cdef double rounding = line.noise * max(line.start.value, line.far.value)
+    return CLEAR_CHANGE * rounding < excess < INFINITY
 
 
 cdef LineDecision judge(Line *line, double value, double slope) noexcept nogil:

@@ -1,5 +1,6 @@
 """The smaller cases. Rerun one with `make fuzz ARGS="--small --seed 0 --only INDEX"`."""
 
+from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
@@ -109,3 +110,10 @@ def test_a_huge_step_along_a_separation_leaves_the_other_terms_their_digits():
 
 def test_proportions_whose_margins_are_tiny_beside_their_terms_stay_level():
     assert_no_errors(offenders([draw_case(41, 1816, False)]))
+
+
+@pytest.mark.parametrize("solver", ["auto", "newton"])
+def test_the_line_search_recovers_from_an_overshoot_of_thirty_digits(solver):
+    """Huge weights throw a light row to where it has a slope and no curvature."""
+    case = draw_case(42, 2324, False)
+    assert_no_errors(offenders([replace(case, options=case.options | {"solver": solver})]))
